@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/has-envs
+	$(BIN)/gwm train --env=minigrid --seeds=8 --out=runs/demo
+
+test: lint
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-envs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[envs]'
+	touch $@
+
+.venv/has-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[envs,data,dev]'
+	touch $@

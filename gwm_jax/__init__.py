@@ -1,0 +1,57 @@
+"""Small world models whose latent space is a group.
+
+Names load on first use, so importing this package does not import JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gwm_jax import groups, losses, metrics
+    from gwm_jax.data import Transitions, load_data, save_data
+    from gwm_jax.envs import World
+    from gwm_jax.errors import InputError
+    from gwm_jax.models.world_model import WorldModel
+    from gwm_jax.runs.stored import Run, evaluate, load
+    from gwm_jax.runs.train import train
+
+__all__ = [
+    "InputError",
+    "Run",
+    "Transitions",
+    "World",
+    "WorldModel",
+    "evaluate",
+    "groups",
+    "load",
+    "load_data",
+    "losses",
+    "metrics",
+    "save_data",
+    "train",
+]
+
+_HOMES = {
+    "InputError": "errors",
+    "Run": "runs.stored",
+    "Transitions": "data",
+    "World": "envs",
+    "WorldModel": "models.world_model",
+    "evaluate": "runs.stored",
+    "load": "runs.stored",
+    "load_data": "data",
+    "save_data": "data",
+    "train": "runs.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

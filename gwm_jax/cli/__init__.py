@@ -1,0 +1,1 @@
+"""The `gwm` command: flags in, one library call, text out."""

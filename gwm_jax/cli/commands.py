@@ -1,0 +1,176 @@
+"""Each command's flags, and the library call that they become."""
+
+import ast
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from absl import flags
+
+import gwm_jax as gwm
+from gwm_jax.cli import process
+from gwm_jax.config import Config
+from gwm_jax.errors import InputError
+
+
+class Command(NamedTuple):
+    summary: str
+    define: Callable[[flags.FlagValues, Sequence[str]], None]
+    run: Callable[[flags.FlagValues], None]
+
+
+def _define(values: flags.FlagValues, kind: str, **helps: str) -> None:
+    for name, text in helps.items():
+        getattr(flags, f"DEFINE_{kind}")(name, None, text, flag_values=values)
+
+
+def _require(values: flags.FlagValues, *names: str) -> None:
+    for name in names:
+        if not values[name].value:
+            raise InputError(f"--{name} is missing: {values[name].help}")
+
+
+def _define_world(values: flags.FlagValues) -> None:
+    _define(values, "string", env="A world: passage, torus, minigrid or vizdoom.")
+    _define(
+        values,
+        "integer",
+        size="The world's size: cells along a side, or map units for vizdoom.",
+        transitions="Steps of a random policy. Without it, a small world gives each pair once.",
+        seed="The seed of the collected data (default 0).",
+        workers="Processes that collect from a slow engine (default: one for each core).",
+    )
+    _define(values, "multi_string", option="Another option of the world, as in --option=turn=20.")
+
+
+def _world(values: flags.FlagValues) -> "gwm.World":
+    options: dict[str, Any] = {} if values.size is None else {"size": values.size}
+    for name, text in _assignments("option", values.option):
+        options[name] = text
+        with contextlib.suppress(ValueError, SyntaxError):
+            options[name] = ast.literal_eval(
+                text.capitalize() if text in ("true", "false") else text
+            )
+    workers = min(process.cores(), 16) if values.workers is None else values.workers
+    return gwm.World(
+        values.env,
+        transitions=values.transitions,
+        seed=values.seed or 0,
+        workers=workers,
+        **options,
+    )
+
+
+def _assignments(flag: str, entries: Sequence[str] | None) -> list[tuple[str, str]]:
+    for entry in entries or ():
+        if "=" not in entry:
+            raise InputError(f"--{flag} has {entry!r}; write NAME=VALUE.")
+    return [entry.partition("=")[::2] for entry in entries or ()]
+
+
+def _define_collect(values: flags.FlagValues, _: Sequence[str]) -> None:
+    _define_world(values)
+    _define(values, "string", out="The .npz file to write.")
+
+
+def _collect(values: flags.FlagValues) -> None:
+    from gwm_jax.data.npz import require_new
+    from gwm_jax.envs.workers import exit_on_sigterm
+
+    _require(values, "env", "out")
+    require_new(Path(values.out))
+    with exit_on_sigterm():
+        data = _world(values).collect(progress=True)
+        gwm.save_data(data, values.out)
+    print(f"Wrote {len(data)} transitions to {values.out}")
+
+
+_TRAIN_FLAGS = {
+    "string": {
+        "latent": "The latent space: S1, Tn and Rn joined by x, as in S1xR2.",
+        "model": "The method (default: group).",
+        "preset": "default, or paper for the published settings.",
+        "split": "Hold out whole pairs, episodes, time or scenes (default: inferred).",
+        "actions": "discrete or continuous (default: inferred).",
+    },
+    "integer": {
+        "seeds": "How many seeds, each with its own split (default 1).",
+        "restarts": "Tries for each seed; the lowest training loss is kept (default 1).",
+        "steps": "Updates in the main phase.",
+    },
+    "float": {"holdout": "The share to hold out; 0 trains on everything (default 0.1 or 0.2)."},
+}
+
+
+def _define_train(values: flags.FlagValues, argv: Sequence[str]) -> None:
+    from ml_collections import config_flags
+
+    _define_world(values)
+    _define(values, "string", data="A data set (.npz).", out="The run's folder; new, or to resume.")
+    for kind, helps in _TRAIN_FLAGS.items():
+        _define(values, kind, **helps)
+    _define(values, "list", losses="Weights to change, as in volume=0,entropy=0.5.")
+    for argument in argv:
+        # ml_collections would answer an unknown setting with a traceback.
+        if argument.startswith("--config."):
+            name = argument.removeprefix("--config.").partition("=")[0]
+            Config().replace({name: getattr(Config(), name, None)})
+    text = "Any other setting, as in --config.temperature=0.5."
+    config_flags.DEFINE_config_dataclass("config", Config(), text, values, sys_argv=list(argv))
+
+
+def _train(values: flags.FlagValues) -> None:
+    from ml_collections import config_flags
+
+    _require(values, "out")
+    if bool(values.env) == bool(values.data):
+        raise InputError("Give exactly one of --env=NAME and --data=PATH.")
+    for name in ("size", "transitions", "seed", "option"):
+        if values.data and values[name].present:
+            raise InputError(f"--{name} describes a world, so it goes with --env, not --data.")
+    try:
+        losses = {name: float(weight) for name, weight in _assignments("losses", values.losses)}
+    except ValueError as error:
+        raise InputError(f"--losses takes NAME=WEIGHT,...: {error}") from error
+    data = _world(values) if values.env else gwm.load_data(values.data)
+    process.configure_jax()
+    run = gwm.train(
+        data,
+        **{name: values[name].value for helps in _TRAIN_FLAGS.values() for name in helps},
+        losses=losses,
+        config=config_flags.get_override_values(values["config"]),
+        out=values.out,
+        progress=True,
+    )
+    _print_metrics(run.metrics)
+    print(f"\nReport: {Path(values.out) / 'report.html'}")
+
+
+def _define_evaluate(values: flags.FlagValues, _: Sequence[str]) -> None:
+    _define(
+        values,
+        "string",
+        run="The folder of a finished run.",
+        data="A data set to score. Without it, the run's stored scores are printed.",
+    )
+
+
+def _evaluate(values: flags.FlagValues) -> None:
+    _require(values, "run")
+    data = gwm.load_data(values.data) if values.data else None
+    process.configure_jax()
+    _print_metrics(gwm.evaluate(values.run, data))
+
+
+def _print_metrics(metrics: dict[str, Any]) -> None:
+    from gwm_jax.report import summary
+
+    print(summary.as_text(metrics))
+
+
+COMMANDS = {
+    "collect": Command("Collect transitions from a world into an .npz.", _define_collect, _collect),
+    "train": Command("Train world models, score them and write a report.", _define_train, _train),
+    "evaluate": Command("Score a finished run.", _define_evaluate, _evaluate),
+}

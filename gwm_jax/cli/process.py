@@ -1,0 +1,35 @@
+"""Process-wide options. Only programs set these; the library never does."""
+
+import logging
+import os
+import sys
+
+from gwm_jax.files import cache_folder
+
+
+def cores() -> int:
+    """The CPU cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def configure_jax() -> None:
+    """One CPU device for each core, and a compilation cache, unless the environment says else."""
+    import jax
+
+    is_forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if "JAX_NUM_CPU_DEVICES" not in os.environ and not is_forced:
+        jax.config.update("jax_num_cpu_devices", cores())
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def configure_logging() -> None:
+    """Our own messages go to standard error as plain lines; other libraries' only if they warn."""
+    logging.getLogger().setLevel(logging.WARNING)
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    ours = logging.getLogger("gwm_jax")
+    ours.handlers, ours.propagate = [logging.StreamHandler(sys.stderr)], False
+    ours.setLevel(logging.INFO)

@@ -1,0 +1,133 @@
+"""Every setting of a run. This module never imports JAX, so that flags parse at once."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from gwm_jax.errors import InputError
+
+MAX_MEMBERS = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """The defaults are the recipe for worlds whose states repeat; see `recipes` for the others."""
+
+    model: str = "group"
+    preset: str = "default"
+    latent: str = ""
+    seeds: int = 1
+    first_seed: int = 0
+    restarts: int = 1
+    steps: int = 2000
+
+    # Data and evaluation.
+    holdout: float = 0.1
+    split: str = "auto"
+    actions: str = "auto"
+    candidates: int = 1000
+    online_rounds: int = 0
+    online_warmup: int = 20
+
+    # Networks.
+    encoder: str = "mlp"
+    encoder_width: int = 32
+    step_width: int = 32
+    step_layers: int = 1
+    action_heads: bool = True
+    embedded: bool = True
+    moves: str = ""
+    mask: bool = True
+
+    # The start.
+    spectral_steps: int = 200
+    constant_turns: bool = False
+    lift: float = 0.0
+
+    # Batches.
+    batch_size: int = 64
+    run_length: int = 1
+    horizon: int = 1
+
+    # The objective.
+    losses: dict[str, float] = dataclasses.field(
+        default_factory=lambda: {"infonce": 1.0, "transition": 1.0, "volume": 1.0}
+    )
+    distance: str = "squared"
+    temperature: float = 1.0
+    rollout_temperature: float = 1.0
+    same_action: bool = True
+    symmetric: bool = False
+    volume_radius: float = 2.0
+    entropy_scale: float = 1.0
+    transition_ramp: float = 0.5
+
+    # The optimiser.
+    optimizer: str = "adamw"
+    learning_rate: float = 1e-2
+    schedule: str = "cosine"
+    warmup: float = 0.0
+    momentum: float = 0.9
+    weight_decay: float = 0.1
+    clip: float = 0.5
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = _checked(field.name, field.type, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
+        if self.seeds * self.restarts > MAX_MEMBERS:
+            raise InputError(
+                f"seeds × restarts is {self.seeds * self.restarts}, over the limit of "
+                f"{MAX_MEMBERS}. Make several runs, with different first_seed."
+            )
+
+    def replace(self, changes: Mapping[str, Any]) -> "Config":
+        """A copy with `changes`, which must all name settings."""
+        names = [field.name for field in dataclasses.fields(self)]
+        for name in changes:
+            if name not in names:
+                close = difflib.get_close_matches(name, names) or names
+                raise InputError(f"There is no setting {name!r}. Try one of: {', '.join(close)}.")
+        return dataclasses.replace(self, **changes)
+
+
+_CHOICES = {
+    "model": ("group",),
+    "preset": ("default", "paper"),
+    "split": ("auto", "pairs", "episodes", "time", "scenes"),
+    "actions": ("auto", "discrete", "continuous"),
+    "encoder": ("mlp", "strips", "paper_cnn"),
+    "distance": ("l1", "l2", "squared"),
+    "optimizer": ("adamw", "rmsprop"),
+    "schedule": ("cosine", "constant"),
+}
+_SHARES = {"holdout", "lift", "transition_ramp", "warmup", "momentum"}
+_MAY_BE_ZERO = _SHARES | {
+    "first_seed",
+    "online_rounds",
+    "online_warmup",
+    "spectral_steps",
+    "weight_decay",
+    "clip",
+}
+_KINDS = {int: numbers.Integral, float: numbers.Real, bool: bool, str: str}
+
+
+def _checked(name: str, kind: Any, value: Any) -> Any:
+    """`value` as a plain Python value, if it is one that the setting can take."""
+    if kind not in _KINDS:
+        return value
+    if not isinstance(value, _KINDS[kind]):
+        raise InputError(f"{name} is {value!r}; it must be of type {kind.__name__}.")
+    value = kind(value)
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise InputError(f"{name} is {value!r}; choose from {', '.join(_CHOICES[name])}.")
+    if name in _SHARES and not 0 <= value < 1:
+        raise InputError(f"{name} is {value}; give a share of at least 0 and below 1.")
+    if kind in (int, float) and not (0 < value < math.inf or (name in _MAY_BE_ZERO and value == 0)):
+        least = "0 or more" if name in _MAY_BE_ZERO else "above 0"
+        raise InputError(f"{name} is {value}; it must be finite and {least}.")
+    return value

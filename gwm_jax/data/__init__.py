@@ -1,0 +1,6 @@
+"""Transitions, their files and their splits. NumPy only."""
+
+from gwm_jax.data.npz import load_data, save_data
+from gwm_jax.data.transitions import Transitions
+
+__all__ = ["Transitions", "load_data", "save_data"]

@@ -1,0 +1,107 @@
+"""What a data set's observations and actions are, as a model must remember it."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+
+from gwm_jax.errors import InputError
+
+MAX_DISCRETE_ACTIONS = 1024
+_MIN_IMAGE_SIDE = 8
+_MAX_CHANNELS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class ObservationFormat:
+    """The shape of one stored observation, and whether it is a picture."""
+
+    shape: tuple[int, ...]
+
+    @property
+    def is_image(self) -> bool:
+        """True for (H, W), (H, W, C) and (C, H, W) with sides of at least 8 and C up to 16."""
+        if len(self.shape) not in (2, 3):
+            return False
+        height, width, channels = self.image_shape
+        return min(height, width) >= _MIN_IMAGE_SIDE and channels <= _MAX_CHANNELS
+
+    @property
+    def channels_first(self) -> bool:
+        return len(self.shape) == 3 and self.shape[0] < min(self.shape[1:])
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """(H, W, C)."""
+        return (*self.shape[1:], self.shape[0]) if self.channels_first else (*self.shape, 1)[:3]
+
+    def canonical(self, obs: np.ndarray) -> np.ndarray:
+        """A batch (B, *shape) as images (B, H, W, C) or vectors (B, D). Takes JAX arrays too."""
+        if not self.is_image:
+            return obs.reshape(len(obs), int(np.prod(self.shape)))
+        if self.channels_first:
+            return obs.transpose(0, 2, 3, 1)
+        return obs.reshape(len(obs), *self.image_shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class ActionFormat:
+    """The shape of one stored action and, if actions are discrete, the values that occur."""
+
+    shape: tuple[int, ...]
+    values: tuple[tuple[float, ...], ...] | None
+
+    @classmethod
+    def infer(cls, action: np.ndarray, kind: str = "auto") -> Self:
+        """Whole numbers in one column, and one-hot rows, are discrete unless `kind` says not."""
+        rows = action.reshape(len(action), -1).astype(np.float64)
+        if kind == "auto":
+            is_one_hot = np.isin(rows, (0, 1)).all() and (rows.sum(1) == 1).all()
+            is_label = rows.shape[1] == 1 and (rows % 1 == 0).all()
+            kind = "discrete" if is_label or is_one_hot else "continuous"
+        if kind == "continuous":
+            return cls(action.shape[1:], None)
+        # Sorting by the last column first puts one-hot rows in the order of their labels.
+        values = np.unique(rows[:, ::-1], axis=0)[:, ::-1]
+        if len(values) > MAX_DISCRETE_ACTIONS:
+            raise InputError(
+                f"'action' has {len(values)} distinct values, over the limit of "
+                f"{MAX_DISCRETE_ACTIONS} discrete actions. Use --actions=continuous."
+            )
+        return cls(action.shape[1:], tuple(map(tuple, values.tolist())))
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.values is not None
+
+    @property
+    def width(self) -> int:
+        """The number of discrete actions, or of continuous dimensions."""
+        return int(np.prod(self.shape)) if self.values is None else len(self.values)
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each of `width`: the stored number where there is one, else the position."""
+        if self.values is None or len(self.values[0]) > 1:
+            return [str(index) for index in range(self.width)]
+        return [f"{value:.10g}" for (value,) in self.values]
+
+    def canonical(self, action: np.ndarray) -> np.ndarray:
+        """Stored actions (N, *shape) as indices (N,), or as float32 (N, A) if continuous."""
+        rows = action.reshape(len(action), -1)
+        if rows.shape[1] != np.prod(self.shape):
+            raise InputError(
+                f"'action' has shape {action.shape[1:]} but the model was trained on "
+                f"{self.shape}; store actions as they were in training."
+            )
+        if self.values is None:
+            return rows.astype(np.float32)
+        known = {value: index for index, value in enumerate(self.values)}
+        indices = np.array([known.get(tuple(row), -1) for row in rows.tolist()], np.int32)
+        if (indices < 0).any():
+            row = np.argmin(indices)
+            raise InputError(
+                f"'action' is {action[row]} in row {row}, which the model never saw. "
+                f"Its actions are {', '.join(self.labels)}."
+            )
+        return indices

@@ -1,0 +1,99 @@
+"""Transitions as a graph over distinct observations: what training and evaluation read."""
+
+import dataclasses
+import hashlib
+
+import numpy as np
+
+from gwm_jax.data.formats import ActionFormat, ObservationFormat
+from gwm_jax.data.transitions import Frames, Transitions, blocks
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Indexed:
+    """N transitions in which identical observations share one row of `frames`.
+
+    It leaves out the true state, so nothing that takes it can leak that into training.
+    """
+
+    frames: Frames
+    source: np.ndarray  # (N,) rows of `frames`
+    target: np.ndarray  # (N,)
+    action: np.ndarray  # (N,) indices or (N, A) floats
+    continues: np.ndarray  # (N,) true where the next row carries on from this one
+    reward: np.ndarray | None
+    terminal: np.ndarray | None
+    episode: np.ndarray | None
+    scene: np.ndarray | None
+    observations: ObservationFormat
+    actions: ActionFormat
+    fingerprint: str  # the same for the same transitions, in either layout
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def states(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The distinct frames that these transitions touch."""
+        return np.union1d(self.source[rows], self.target[rows])
+
+    def pairs(self) -> np.ndarray:
+        """(N,) a number for each state-action pair, counted in order of first appearance."""
+        return first_seen_ids(np.column_stack([self.source, self.action]))
+
+    def distinct(self, rows: np.ndarray) -> np.ndarray:
+        """`rows` without repeats of the same transition."""
+        table = np.column_stack([self.source[rows], self.action[rows], self.target[rows]])
+        return np.sort(rows[np.unique(table, axis=0, return_index=True)[1]])
+
+    def run_starts(self, rows: np.ndarray, length: int) -> np.ndarray:
+        """Those of `rows` that begin `length` consecutive transitions, all of them in `rows`."""
+        is_chosen = np.zeros(len(self) + 1, bool)
+        is_chosen[rows] = True
+        breaks = np.concatenate([[0], np.cumsum(~(self.continues & is_chosen[1:]))])
+        return rows[breaks[np.minimum(rows + length - 1, len(self))] == breaks[rows]]
+
+
+def index(data: Transitions, actions: ActionFormat | None = None) -> Indexed:
+    """Finds the identical observations in `data`, reading each frame once."""
+    actions = actions or ActionFormat.infer(data.action)
+    digests = _digests(data.frames)
+    _, first_row, state = np.unique(digests, return_index=True, return_inverse=True)
+    source, target = (first_row[state[rows]] for rows in (data.obs_index, data.next_index))
+    continues = np.append(target[:-1] == source[1:], False)
+    if data.episode is not None:
+        continues[:-1] &= data.episode[:-1] == data.episode[1:]
+    if data.terminal is not None:
+        continues &= ~data.terminal
+    fingerprint = hashlib.sha256(digests[source].tobytes() + digests[target].tobytes())
+    for column in (data.action, data.reward, data.terminal, data.episode, data.scene):
+        fingerprint.update(b"-" if column is None else column.astype(np.float64).tobytes())
+    return Indexed(
+        frames=data.frames,
+        source=source.astype(np.int32),
+        target=target.astype(np.int32),
+        action=actions.canonical(data.action),
+        continues=continues,
+        reward=data.reward,
+        terminal=data.terminal,
+        episode=data.episode,
+        scene=data.scene,
+        observations=ObservationFormat(tuple(data.frames.shape[1:])),
+        actions=actions,
+        fingerprint=fingerprint.hexdigest()[:16],
+    )
+
+
+def first_seen_ids(values: np.ndarray) -> np.ndarray:
+    """Numbers the distinct rows of `values` from 0, so that appending rows changes no number."""
+    _, first, inverse = np.unique(values, axis=0, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse.reshape(-1)]
+
+
+def _digests(frames: Frames) -> np.ndarray:
+    digests: list[bytes] = []
+    for block in blocks(frames):
+        # Adding 0 turns -0.0 into 0.0, which is the same observation in other bytes.
+        block = block + 0 if block.dtype.kind == "f" else block
+        rows = np.ascontiguousarray(block).reshape(len(block), -1)
+        digests.extend(hashlib.sha256(row.data).digest()[:16] for row in rows)
+    return np.frombuffer(b"".join(digests), "V16")

@@ -1,0 +1,1 @@
+"""Finding circles and their periods from transitions alone."""

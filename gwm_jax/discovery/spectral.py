@@ -1,0 +1,193 @@
+"""Circles as eigenfunctions: complex f with f(s') ≈ exp(iθ_a) f(s) for every action a.
+
+With f linear in whitened features, the best f for given turns θ is the top eigenvector of a small
+Hermitian matrix, and the best θ for a given f is a phase. Alternating finds the world's modes.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.linalg
+
+from gwm_jax.data.transitions import blocks
+
+_MAX_FEATURES = 1024
+_SEARCH_FEATURES = 96
+_MAX_STARTS = 96
+_MAX_TRANSITIONS = 30_000
+_MAX_RESIDUAL = 0.3
+# Below this, a residual is rounding error and the mode is exact.
+EXACT = 1e-5
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Mode:
+    """One circle of the world."""
+
+    turns: np.ndarray  # (A,) radians by action; exactly 0 where an action leaves it alone
+    residual: float  # half the mean of |f(s') − exp(iθ_a) f(s)|², where |f|² has mean 1
+    values: np.ndarray  # (F,) f at each frame
+
+    @property
+    def period(self) -> float:
+        """2π over the smallest non-zero turn."""
+        return math.tau / np.abs(self.turns[self.turns != 0]).min()
+
+
+def find_circles(
+    features: np.ndarray,
+    source: np.ndarray,
+    target: np.ndarray,
+    action: np.ndarray,
+    action_count: int,
+    limit: int,
+) -> list[Mode]:
+    """Up to `limit` independent circles, the most exact first.
+
+    Args:
+        features: (F, D), one row a frame. Only the rows that the transitions name affect the fit.
+        source: (N,) the frame before each transition.
+        target: (N,) the frame after it.
+        action: (N,) indices below `action_count`.
+        action_count: A.
+        limit: stop after so many.
+    """
+    rng = np.random.default_rng(0)
+    kept = np.sort(rng.permutation(len(source))[:_MAX_TRANSITIONS])
+    source, target, action = source[kept], target[kept], action[kept]
+    white = _whitened(features, np.concatenate([source, target]), rng)
+    moments = _cross_moments(white[source], white[target], action, action_count)
+    before = _cross_moments(white[source], white[source], action, action_count)
+    # Searching among the slowest features is quick; the winners are then refined among all.
+    slow = np.linalg.eigh(moments.sum(0) + moments.sum(0).T)[1][:, -_SEARCH_FEATURES:]
+    small = slow.T @ moments @ slow
+    seen = np.union1d(source, target)
+
+    def mode(weights: np.ndarray, residual: float) -> Mode:
+        values = white @ weights.real + 1j * (white @ weights.imag)
+        return Mode(_clean_turns(_turns(moments, weights), residual), residual, values)
+
+    found: dict[bytes, Mode] = {}
+    for turns in _starts(small, slow.T @ before @ slow, rng):
+        weights, residual = _alternate(small, turns)
+        name = np.round(_turns(small, weights), 2).tobytes()
+        if residual < _MAX_RESIDUAL and name not in found:
+            found[name] = mode(slow @ weights, residual)
+    modes = [m for m in found.values() if m.turns.any() and _goes_round(m, seen)]
+    circles: list[Mode] = []
+    while modes and len(circles) < limit:
+        best = min(m.residual for m in modes)
+        peers = [m for m in modes if m.residual <= 3 * best + EXACT]
+        # A harmonic fits as well as its fundamental, but turns further.
+        slowest = min(peers, key=lambda m: round(float(np.linalg.norm(m.turns)), 6))
+        circles.append(_oriented(mode(*_alternate(moments, slowest.turns))))
+        modes = [m for m in modes if m is not slowest and not _is_harmonic(m, circles)]
+    return [circle for circle in circles if circle.turns.any()]
+
+
+def _whitened(features: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Features (F, K) with a constant, orthonormal under the distribution of `rows`."""
+    distinct, counts = np.unique(rows, return_counts=True)
+    share = counts / counts.sum()
+    sample = features[distinct].astype(np.float64)
+    centre = share @ sample
+    sample -= centre
+    scale = np.sqrt(share @ sample**2)
+    scale = np.where(scale > 1e-9 * np.abs(centre), scale, np.inf)
+    sample *= np.sqrt(share)[:, None] / scale
+    basis = np.eye(min(sample.shape[1], _MAX_FEATURES))
+    if sample.shape[1] > _MAX_FEATURES:
+        # A randomised range finder: close to the leading principal components, and much quicker.
+        basis = np.linalg.qr(sample.T @ rng.normal(size=(len(sample), _MAX_FEATURES)))[0]
+        sample = sample @ basis
+    variances, axes = np.linalg.eigh(sample.T @ sample)
+    is_kept = variances > 1e-10 * variances[-1]
+    projection = basis @ (axes[:, is_kept] / np.sqrt(variances[is_kept])) / scale[:, None]
+    white = np.concatenate([(block - centre) @ projection for block in blocks(features)])
+    return np.column_stack([white, np.ones(len(white))])
+
+
+def _cross_moments(x: np.ndarray, y: np.ndarray, action: np.ndarray, count: int) -> np.ndarray:
+    """(A, K, K): each action's part of the mean of x yᵀ."""
+    return np.stack([x[action == a].T @ y[action == a] for a in range(count)]) / len(x)
+
+
+def _turns(moments: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.angle((moments @ weights.real + 1j * (moments @ weights.imag)) @ weights.conj())
+
+
+def _starts(moments: np.ndarray, before: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Turns to start from: those of the eigenvectors of each action's least-squares map."""
+    maps = np.linalg.pinv(before, rcond=1e-8, hermitian=True) @ moments
+    mixes = np.tensordot(rng.dirichlet(np.ones(len(maps)), 2), maps, 1)
+    scored: dict[bytes, tuple[float, np.ndarray]] = {}
+    for matrix in (*mixes, *maps[:16]):
+        values, vectors = np.linalg.eig(matrix)
+        vectors = vectors[:, values.imag >= 0]
+        overlaps = np.einsum("kv,akv->va", vectors.conj(), moments @ vectors)
+        for turns, fit in zip(np.angle(overlaps), np.abs(overlaps).sum(1), strict=True):
+            if np.abs(turns).max() > 0.01:
+                # Among equally good starts, slow ones are the fundamentals.
+                score = 1 - fit + 0.02 * np.linalg.norm(turns)
+                name = (np.round(turns * 20) + 0.0).tobytes()
+                if score < scored.get(name, (math.inf,))[0]:
+                    scored[name] = score, turns
+    return [turns for _, turns in sorted(scored.values(), key=lambda s: s[0])[:_MAX_STARTS]]
+
+
+def _alternate(moments: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, float]:
+    """The weights and residual of the mode that `turns` leads to."""
+    top = [moments.shape[1] - 1] * 2
+    for _ in range(30):
+        matrix = np.tensordot(np.cos(turns), moments, 1) - 1j * np.tensordot(
+            np.sin(turns), moments, 1
+        )
+        fit, vectors = scipy.linalg.eigh((matrix + matrix.conj().T) / 2, subset_by_index=top)
+        previous, turns = turns, _turns(moments, vectors[:, 0])
+        residual = max(1 - float(fit[0]), 0.0)
+        if np.abs(np.exp(1j * turns) - np.exp(1j * previous)).max() < 1e-5 + 0.01 * residual:
+            break
+    return vectors[:, 0], residual
+
+
+def _clean_turns(turns: np.ndarray, residual: float) -> np.ndarray:
+    """Sets to 0 the turns that are too small to tell from the fit's own error."""
+    size = np.abs(turns)
+    floor = max(1e-3, min(0.1 * size.max(), 0.3 * math.sqrt(residual)))
+    return np.where(size > floor, turns, 0.0)
+
+
+def _goes_round(mode: Mode, frames: np.ndarray) -> bool:
+    """Whether the states fill the circle. A walled axis fits well too, but covers only an arc."""
+    values = mode.values[frames]
+    phases = np.sort(np.angle(values[np.abs(values) > 0.5]))
+    gaps = np.diff(phases, append=phases[0] + math.tau)
+    return bool(gaps.max() < 2.5 * np.abs(mode.turns).max())
+
+
+def _oriented(mode: Mode) -> Mode:
+    """The mode or its mirror image: the one that the first action to move it turns forwards."""
+    if mode.turns[np.argmax(mode.turns != 0)] >= 0:
+        return mode
+    return Mode(-mode.turns + 0.0, mode.residual, mode.values.conj())
+
+
+def _is_harmonic(mode: Mode, circles: list[Mode]) -> bool:
+    """Whether the mode's turns are whole multiples of the circles' turns, added up."""
+    basis = np.stack([circle.turns for circle in circles])
+    tolerance = 0.02 + 0.3 * math.sqrt(mode.residual)
+    return any(
+        (np.abs(np.angle(np.exp(1j * (k @ basis - mode.turns)))).max(1) < tolerance).any()
+        for k in _multiples(circles)
+    )
+
+
+def _multiples(circles: list[Mode]) -> Iterator[np.ndarray]:
+    """Tables of integer combinations (n, circles), mixing up to three circles at a time."""
+    reach = [min(math.ceil(c.period / 2), 32) if c.turns.any() else 0 for c in circles]
+    for mixed in itertools.combinations(range(len(circles)), min(3, len(circles))):
+        ranges = [np.arange(-r, r + 1) if i in mixed else [0] for i, r in enumerate(reach)]
+        yield np.stack(np.meshgrid(*ranges), axis=-1).reshape(-1, len(circles))

@@ -1,0 +1,88 @@
+"""Rolling out environments, and joining what they give into data sets."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gwm_jax.data import Transitions
+
+
+class Episode(NamedTuple):
+    """T steps: T + 1 frames and states, and T of the rest."""
+
+    frames: np.ndarray
+    state: np.ndarray | None
+    action: np.ndarray
+    reward: np.ndarray
+    terminal: np.ndarray
+
+
+def play(env: Any, actions: Iterable[Any], **reset: Any) -> Episode:
+    """Resets `env` and takes `actions`, until they or the episode end."""
+    frame, info = env.reset(**reset)
+    frames, states, steps = [np.array(frame)], [info.get("state")], []
+    for action in actions:
+        frame, reward, terminated, truncated, info = env.step(action)
+        frames.append(np.array(frame))
+        states.append(info.get("state"))
+        steps.append((action, np.float32(reward), bool(terminated)))
+        if terminated or truncated:
+            break
+    state = None if states[0] is None else np.stack(states)
+    return Episode(np.stack(frames), state, *map(np.array, zip(*steps, strict=True)))
+
+
+def random_episode(env: Any, seed: int, number: int, length: int) -> Episode:
+    """A uniformly random policy's episode, which depends on `seed` and `number` alone."""
+    start_seed, policy_seed = np.random.SeedSequence([seed, number]).generate_state(2).tolist()
+    env.action_space.seed(policy_seed)
+    return play(env, (env.action_space.sample() for _ in range(length)), seed=start_seed)
+
+
+def every_pair(env: Any) -> Transitions:
+    """One transition for each state and action of a `FiniteEnv`."""
+    pairs = list(itertools.product(env.states(), range(env.action_space.n)))
+    steps = (play(env, [action], options={"state": state}) for state, action in pairs)
+    return as_pairs(join(steps, len(pairs)), drop=("episode",))
+
+
+def join(episodes: Iterator[Episode], transitions: int) -> Transitions:
+    """The first `transitions` steps of `episodes`, in the frames layout."""
+    kept: list[Episode] = []
+    frames, count, filled = np.empty(0), 0, 0
+    for episode in episodes:
+        if not kept:
+            # Untouched pages cost nothing, and filling in place never holds the frames twice.
+            frames = np.empty((2 * transitions, *episode.frames.shape[1:]), episode.frames.dtype)
+        length = min(len(episode.action), transitions - count)
+        frames[filled : filled + length + 1] = episode.frames[: length + 1]
+        state = None if episode.state is None else episode.state[: length + 1]
+        kept.append(Episode(frames[:0], state, *(column[:length] for column in episode[2:])))
+        count, filled = count + length, filled + length + 1
+        if count == transitions:
+            break
+    _, states, actions, rewards, terminals = zip(*kept, strict=True)
+    number = np.repeat(np.arange(len(kept)), list(map(len, actions)))
+    reward, terminal = np.concatenate(rewards), np.concatenate(terminals)
+    has_task = reward.any() or terminal.any()
+    return Transitions(
+        frames=frames[:filled],
+        obs_index=np.arange(count) + number,
+        next_index=np.arange(count) + number + 1,
+        action=np.concatenate(actions),
+        reward=reward if has_task else None,
+        terminal=terminal if has_task else None,
+        episode=number,
+        state=None if states[0] is None else np.concatenate(states),
+    )
+
+
+def as_pairs(data: Transitions, drop: tuple[str, ...] = ()) -> Transitions:
+    """Data in the frames layout, in the pairs layout and without the arrays named in `drop`."""
+    arrays = data.arrays() | {"obs": data.obs, "next_obs": data.next_obs}
+    if data.state is not None:
+        arrays |= {"state": data.state[data.obs_index], "next_state": data.state[data.next_index]}
+    drop += ("frames", "obs_index", "next_index")
+    return Transitions(**{name: array for name, array in arrays.items() if name not in drop})

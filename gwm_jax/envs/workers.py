@@ -1,0 +1,73 @@
+"""Collecting in other processes, and leaving none behind."""
+
+import collections
+import concurrent.futures
+import contextlib
+import itertools
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+# Held in a worker while a task has an engine open.
+_BUSY = threading.Lock()
+
+
+def in_order(task: Callable[[int], _Result], workers: int) -> Iterator[_Result]:
+    """task(0), task(1) and so on, from spawned processes. Close the iterator to stop them.
+
+    A task must close what it opens. Whatever stops the parent, running tasks get to finish.
+    """
+    context = multiprocessing.get_context("spawn")
+    pool = concurrent.futures.ProcessPoolExecutor(workers, context, _start_worker)
+    try:
+        with exit_on_sigterm():
+            pending: collections.deque[concurrent.futures.Future[_Result]] = collections.deque()
+            for number in itertools.count():
+                pending.append(pool.submit(_run, task, number))
+                if len(pending) > workers:
+                    yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def exit_on_sigterm() -> Iterator[None]:
+    """Turns SIGTERM into SystemExit, so that clean-up runs, unless the program handles it."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, _exit)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _exit(number: int, frame: Any) -> None:
+    raise SystemExit(128 + number)
+
+
+def _start_worker() -> None:
+    # In its own group, neither a worker nor its engine gets the terminal's Ctrl-C: an engine that
+    # dies of a signal leaves its shared memory behind.
+    if hasattr(os, "setsid"):
+        os.setsid()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    with _BUSY:
+        os._exit(1)
+
+
+def _run(task: Callable[[int], _Result], number: int) -> _Result:
+    with _BUSY, exit_on_sigterm():
+        return task(number)

@@ -1,0 +1,196 @@
+"""The built-in worlds, by name."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import importlib
+import inspect
+import itertools
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tqdm
+
+from gwm_jax.data import Transitions, load_data, save_data
+from gwm_jax.data.npz import MAX_BYTES
+from gwm_jax.envs import episodes as rollouts
+from gwm_jax.envs.workers import exit_on_sigterm, in_order
+from gwm_jax.errors import InputError
+from gwm_jax.files import cache_folder
+
+_LOG = logging.getLogger(__name__)
+# Part of the name of cached data: raise it when a change alters what a seed collects.
+_COLLECTOR_VERSION = 1
+_STEPS_PER_TASK = 4000
+
+
+@dataclasses.dataclass(frozen=True)
+class _Kind:
+    env: str  # module.Class in this package
+    settings: Mapping[str, Any]  # its defaults for training
+    paper: Mapping[str, Any]  # what the published preset adds
+    episode_length: int = 50
+    transitions: int | None = None  # None: one for each state and action
+    is_slow: bool = False  # worth worker processes and a cache
+
+
+_KINDS = {
+    "passage": _Kind("rings.Passage", {"latent": "S1"}, {"batch_size": 32}),
+    "torus": _Kind("rings.Torus", {"latent": "S1xS1"}, {"batch_size": 32, "moves": "0:0 1:1"}),
+    "minigrid": _Kind("grid_room.GridRoom", {"latent": "S1xR2"}, {"moves": "0:1,2 1:0"}),
+    "vizdoom": _Kind(
+        "doom_room.DoomRoom",
+        {"latent": "S1xR2"},
+        {"moves": "0:1,2 1:1,2 2:0 3:0"},
+        episode_length=250,
+        transitions=100_000,
+        is_slow=True,
+    ),
+}
+
+
+class World:
+    """A built-in world, and how much of it to collect. Needs the `envs` extra.
+
+    Args:
+        name: passage, torus, minigrid or vizdoom.
+        transitions: the steps of a random policy to collect. By default, a world whose states can
+            be listed gives each state-action pair once, and ViZDoom gives 100,000 steps.
+        seed: the same seed gives the same data.
+        workers: processes for a slow engine; 0 collects in this one. They are spawned, so a script
+            that uses them needs `if __name__ == "__main__"`. They do not change the data.
+        **options: for the environment, such as `size`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        transitions: int | None = None,
+        seed: int = 0,
+        workers: int = 0,
+        **options: Any,
+    ) -> None:
+        if name.lower() not in _KINDS:
+            raise InputError(f"There is no world {name!r}; choose from {', '.join(_KINDS)}.")
+        for what, value, least in (
+            ("transitions", transitions, 1),
+            ("seed", seed, 0),
+            ("workers", workers, 0),
+        ):
+            if value is not None and value < least:
+                raise InputError(f"{what} is {value}; it must be at least {least}.")
+        self.name, self.seed, self.workers, self.options = name.lower(), seed, workers, options
+        self._kind = _KINDS[self.name]
+        self.transitions = transitions or self._kind.transitions
+
+    def __repr__(self) -> str:
+        arguments = {"transitions": self.transitions, "seed": self.seed, **self.options}
+        return (
+            f"World({self.name!r}, {', '.join(f'{k}={v!r}' for k, v in sorted(arguments.items()))})"
+        )
+
+    def make(self) -> Any:
+        """A new Gymnasium environment. Close it when done."""
+        module, name = self._kind.env.split(".")
+        try:
+            env = getattr(importlib.import_module(f"gwm_jax.envs.{module}"), name)
+        except ModuleNotFoundError as error:
+            raise InputError(
+                f"The world {self.name!r} needs the package {error.name}. Install gwm_jax with "
+                "its `envs` extra: pip install '.[envs]' in a clone."
+            ) from error
+        known = inspect.signature(env).parameters
+        if unknown := sorted(set(self.options) - set(known)):
+            raise InputError(
+                f"The world {self.name!r} has no option {unknown[0]!r}; it has {', '.join(known)}."
+            )
+        return env(**self.options)
+
+    def collect(self, *, progress: bool = False) -> Transitions:
+        """The data set: pairs for the small worlds, frames for images."""
+        with self.make() as env:
+            if self.transitions is None:
+                return rollouts.every_pair(env)
+            space = env.observation_space
+        size = self.transitions * int(np.prod(space.shape)) * space.dtype.itemsize
+        if size * (1.05 if self._kind.is_slow else 2) > MAX_BYTES:
+            raise InputError(
+                f"{self.transitions} transitions pass the limit of {MAX_BYTES / 2**30:.0f} GiB for "
+                "a data set. Collect fewer."
+            )
+        bar = tqdm.tqdm(total=self.transitions, desc="collect", disable=not progress or None)
+        with bar, contextlib.closing(self._episodes(bar)) as episodes:
+            data = rollouts.join(episodes, self.transitions)
+        return data if self._kind.is_slow else rollouts.as_pairs(data)
+
+    def _episodes(self, bar: Any = None) -> Any:
+        """Random episodes, without end."""
+        if self.workers and self._kind.is_slow:
+            count = -(-min(_STEPS_PER_TASK, self.transitions or 1) // self._kind.episode_length)
+            with contextlib.closing(
+                in_order(functools.partial(self._batch, count), self.workers)
+            ) as batches:
+                yield from _counted(itertools.chain.from_iterable(batches), bar)
+        else:
+            with exit_on_sigterm(), self.make() as env:
+                yield from _counted((self._episode(env, n) for n in itertools.count()), bar)
+
+    def _episode(self, env: Any, number: int) -> rollouts.Episode:
+        return rollouts.random_episode(env, self.seed, number, self._kind.episode_length)
+
+    def _batch(self, count: int, batch: int) -> list[rollouts.Episode]:
+        with self.make() as env:
+            return [self._episode(env, batch * count + n) for n in range(count)]
+
+
+def _counted(episodes: Iterator[rollouts.Episode], bar: Any) -> Iterator[rollouts.Episode]:
+    for episode in episodes:
+        if bar is not None:
+            bar.update(min(len(episode.action), bar.total - bar.n))
+        yield episode
+
+
+def settings(world: World, preset: str) -> dict[str, Any]:
+    """The training settings that the world brings."""
+    return {**world._kind.settings, **(world._kind.paper if preset == "paper" else {})}
+
+
+def episode_length(world: World) -> int:
+    """The most steps in one of the world's random episodes."""
+    return world._kind.episode_length
+
+
+def episode_stream(world: World) -> Any:
+    """The world's random episodes, collected one at a time on demand. Close it when done."""
+    return world._episodes()
+
+
+def cached_data(world: World, *, progress: bool) -> Transitions:
+    """`world.collect()`, from the cache folder if the engine is slow and has run before."""
+    if not world._kind.is_slow:
+        return world.collect(progress=progress)
+    name = hashlib.sha256(f"{_COLLECTOR_VERSION} {world!r}".encode()).hexdigest()[:16]
+    path = cache_folder() / "data" / f"{world.name}-{name}.npz"
+    if path.exists():
+        _LOG.info("Reusing the data in %s", path)
+        return load_data(path)
+    data = world.collect(progress=progress)
+    if not path.exists():
+        save_data(data, path)
+    _LOG.info("Kept the data for reuse in %s", path)
+    return data
+
+
+def tour(world: World) -> Transitions | None:
+    """A scripted episode that shows the world's geometry, if the world has one."""
+    with exit_on_sigterm(), world.make() as env:
+        if not hasattr(env, "tour"):
+            return None
+        start, actions = env.tour()
+        return rollouts.join(
+            iter([rollouts.play(env, actions, options={"state": start})]), len(actions)
+        )

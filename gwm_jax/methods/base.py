@@ -1,0 +1,78 @@
+"""What a method is given, and what it gives back."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from gwm_jax.config import Config
+from gwm_jax.data.formats import ActionFormat, ObservationFormat
+from gwm_jax.data.indexed import Indexed
+from gwm_jax.groups import LatentGroup
+from gwm_jax.losses import Term
+from gwm_jax.models.network import Network
+from gwm_jax.training.loop import member_keys
+from gwm_jax.training.phase import Phase, Variables
+
+
+@dataclasses.dataclass(frozen=True)
+class Plugins:
+    """The user's own code, which a run folder can name but not store."""
+
+    group: LatentGroup | None = None
+    encoder: nn.Module | None = None
+    terms: Mapping[str, Term] = dataclasses.field(default_factory=dict)
+
+
+class Snapshot(NamedTuple):
+    """The data so far, and the rows of it that each seed may train on."""
+
+    data: Indexed
+    train: Sequence[np.ndarray]
+
+
+class Experience(NamedTuple):
+    """Data that may grow. `at(round)` collects up to that round; a fixed data set has only one."""
+
+    at: Callable[[int], Snapshot]
+    rounds: int = 1
+    capacity: int = 0  # if it grows, the most frames that it will have
+
+
+class Plan(NamedTuple):
+    """Where training starts, and its phases. The one named "main" chooses among restarts."""
+
+    variables: Variables
+    phases: Sequence[Phase]
+
+
+class Method(NamedTuple):
+    build_network: Callable[[Config, ObservationFormat, ActionFormat, Plugins], Network]
+    plan: Callable[[Any, Config, Experience, Plugins], Plan]
+
+
+def members(config: Config) -> list[tuple[int, int]]:
+    """The (seed, restart) of each model that is trained, seed by seed."""
+    seeds = range(config.first_seed, config.first_seed + config.seeds)
+    return [(seed, restart) for seed in seeds for restart in range(config.restarts)]
+
+
+def by_member(config: Config, by_seed: Sequence[Any]) -> Any:
+    """Stacks one pytree for each seed along a leading axis of members."""
+    return jax.tree.map(lambda *leaves: np.repeat(leaves, config.restarts, axis=0), *by_seed)
+
+
+def initial_variables(network: Network, config: Config, data: Indexed) -> Variables:
+    """Fresh variables for every member, as NumPy arrays."""
+    obs = data.observations.canonical(data.frames[data.source[:1]])
+
+    def initialise(key_data: jax.Array) -> Variables:
+        key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
+        return dict(network.init(key, obs, data.action[:1]))
+
+    one = jax.jit(initialise)
+    each = [jax.device_get(one(key)) for key in member_keys(members(config), stream=0)]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *each)

@@ -1,0 +1,149 @@
+"""What the group model takes from the training data before any gradient step."""
+
+import logging
+import math
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from gwm_jax.config import Config
+from gwm_jax.data.formats import ActionFormat
+from gwm_jax.data.indexed import Indexed
+from gwm_jax.discovery import spectral, start
+from gwm_jax.errors import InputError
+from gwm_jax.methods.base import by_member
+from gwm_jax.methods.table import Table
+from gwm_jax.models.group_network import GroupNetwork
+from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
+from gwm_jax.training.samplers import pools
+
+_LOG = logging.getLogger(__name__)
+_SPECTRAL_SIDE = 16
+_STATISTICS_SAMPLE = 4096
+
+
+def parse_moves(text: str, actions: ActionFormat, step_size: int) -> np.ndarray:
+    """(A, step_size) from text such as "0:1,2 1:0": action 0 moves only coordinates 1 and 2."""
+    moves = np.ones((actions.width, step_size), bool)
+    for entry in filter(None, re.split(r"[\s;]+", text)):
+        label, colon, listed = entry.partition(":")
+        coordinates = [name for name in listed.split(",") if name]
+        if (
+            not colon
+            or label not in actions.labels
+            or set(coordinates) - set(map(str, range(step_size)))
+        ):
+            raise InputError(
+                f"moves has the entry {entry!r}. Write ACTION:COORDINATE,... with an action from "
+                f"{', '.join(actions.labels)} and coordinates from 0 to {step_size - 1}."
+            )
+        moves[actions.labels.index(label)] = np.isin(range(step_size), list(map(int, coordinates)))
+    if not moves.any(axis=0).all():
+        raise InputError(
+            f"moves={text!r} freezes coordinate {np.argmin(moves.any(axis=0))} for every action. "
+            "Let one move it, or use a smaller latent."
+        )
+    return moves
+
+
+def find_start(
+    network: GroupNetwork, config: Config, table: Table, rows: np.ndarray, moves: np.ndarray
+) -> start.Start:
+    """One seed's spectral start, from its training `rows` alone."""
+    wanted = start.count_circles(network.group) if config.spectral_steps else 0
+    modes = []
+    if wanted and network.actions.is_discrete:
+        modes = spectral.find_circles(
+            _spectral_features(table.frames),
+            table.source[rows],
+            table.target[rows],
+            table.action[rows],
+            network.actions.width,
+            wanted,
+        )
+    return start.lay_out(network.group, modes, moves, len(table.frames))
+
+
+def announce(network: GroupNetwork, config: Config, starts: list[start.Start]) -> None:
+    """Warns if the spectral start left circles to a random start."""
+    wanted = start.count_circles(network.group)
+    short = sum(found.is_found.sum() < wanted for found in starts)
+    if config.spectral_steps and network.actions.is_discrete and short:
+        _LOG.warning(
+            "For %d of %d seeds the data shows fewer than the %d circles of %s. The rest start at "
+            "random; check the latent, or add --restarts.",
+            *(short, len(starts), wanted, network.group),
+        )
+
+
+def constants(
+    config: Config, data: Indexed, table: Table, rows: np.ndarray, found: start.Start
+) -> dict[str, dict[str, np.ndarray]]:
+    """One seed's values for the network's "constants" collection."""
+    seen = table.states(rows)
+    if data.observations.is_image:
+        # One scale for all channels keeps a nearly constant one from being blown up.
+        sample = table.frames[seen[:: math.ceil(len(seen) / _STATISTICS_SAMPLE)]]
+        centre = sample.mean(axis=(0, 1, 2), dtype=np.float64)
+        rescale = _rescale(centre, np.full(centre.shape, (sample - centre.astype("f")).std()))
+    else:
+        rescale = _by_range(table.frames[seen])
+    # An exact mode says that the turn is the same in every state.
+    is_constant = found.is_found & (config.constant_turns | (found.residual < spectral.EXACT))
+    step = {"start": found.steps, "moves": found.moves, "varies": ~is_constant}
+    values = {"rescale_obs": rescale, "step": step}
+    if not data.actions.is_discrete:
+        values["rescale_action"] = _by_range(table.action[rows])
+    return jax.tree.map(lambda leaf: leaf.astype(np.float32), values)
+
+
+def fitting_phase(
+    network: GroupNetwork,
+    config: Config,
+    table: Table,
+    train: list[np.ndarray],
+    starts: list[start.Start],
+) -> Phase:
+    """Fits the encoder's circles to the phases of the modes."""
+    space = network.space
+    own = [
+        (pool, found.place, start.found_coordinates(space, found.is_found))
+        for pool, found in zip(pools([table.states(rows) for rows in train]), starts, strict=True)
+    ]
+
+    def loss(variables: Variables, rows: jax.Array, inputs: Inputs, _: jax.Array) -> Outcome:
+        _, place, is_fitted = inputs.own
+        point = network.apply(variables, inputs.shared[rows], 0.0, method="point")
+        target = jnp.where(is_fitted, space.exp(place[rows]), jax.lax.stop_gradient(point))
+        return Outcome(jnp.mean(space.distance(point, target, "squared")), {})
+
+    return Phase(
+        name="spectral",
+        steps=config.spectral_steps,
+        trains=("encoder", "to_raw"),
+        optimizer=optax.adam(config.learning_rate),
+        inputs=lambda *_: Inputs(table.frames, by_member(config, own)),
+        sample=lambda key, inputs: inputs.own[0].draw(key, 128),
+        loss=loss,
+    )
+
+
+def _spectral_features(frames: np.ndarray) -> np.ndarray:
+    """(F, D): the vectors themselves, or a coarse grid of each image's pixels."""
+    if frames.ndim == 4 and len(frames) > _SPECTRAL_SIDE**2:
+        rows, columns = (math.ceil(side / _SPECTRAL_SIDE) for side in frames.shape[1:3])
+        frames = frames[:, ::rows, ::columns]
+    return frames.reshape(len(frames), -1)
+
+
+def _by_range(values: np.ndarray) -> dict[str, np.ndarray]:
+    """Gives features in any units a range of 1, which one-hot features already have."""
+    values = values.astype(np.float64)
+    return _rescale(values.mean(axis=0), np.ptp(values, axis=0))
+
+
+def _rescale(centre: np.ndarray, scale: np.ndarray) -> dict[str, np.ndarray]:
+    return {"centre": centre, "gain": 1 / np.where(scale > 0, scale, np.inf)}

@@ -1,0 +1,1 @@
+"""Flax networks, and the trained model that users hold."""

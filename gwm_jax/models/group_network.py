@@ -1,0 +1,107 @@
+"""The group-structured world model (Delliaux et al. 2025): ẑ' = z ⊕ Δ(z, a)."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from gwm_jax import losses
+from gwm_jax.data.formats import ActionFormat
+from gwm_jax.groups import LatentGroup
+from gwm_jax.models.encoders import shrink
+from gwm_jax.models.layers import MLP, Rescale, dense
+from gwm_jax.models.network import Network
+
+
+class Step(nn.Module):
+    """Δ(z, a), from a point's features (B, F) and an action vector (B, A).
+
+    The constants come from the spectral start or the user:
+        start (A, size): each action's step before training. Weight decay pulls towards it.
+        moves (A, size): 1 where an action may move a coordinate.
+        varies (size,): 1 where a coordinate's step may depend on the state.
+    """
+
+    size: int
+    widths: tuple[int, ...]
+    action_heads: bool
+    is_discrete: bool
+    mask: bool
+
+    @nn.compact
+    def __call__(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The step (B, size), and which of its coordinates the action may move."""
+        table = (action.shape[-1], self.size)
+        start = self.variable("constants", "start", jnp.zeros, table).value
+        moves = self.variable("constants", "moves", jnp.ones, table).value
+        varies = self.variable("constants", "varies", jnp.ones, self.size).value
+        heads = table[0] if self.action_heads and self.is_discrete else 1
+        network = MLP(self.widths, heads * self.size, out_gain=0.01 if self.action_heads else 1.0)
+        step = network(jnp.concatenate([features, action], axis=-1))
+        if heads > 1:
+            step = jnp.sum(step.reshape(-1, *table) * action[:, :, None], axis=1)
+        if self.action_heads:
+            start = start + self.param("constant", nn.initializers.zeros, table)
+        step = step * varies + action @ start
+        may_move = jnp.abs(action) @ moves > 0 if self.is_discrete else jnp.any(moves > 0, axis=0)
+        return losses.mask_step(step, may_move) if self.mask else step, may_move
+
+
+class GroupNetwork(Network):
+    """The encoder, Δ, and the reward and termination heads.
+
+    Attributes:
+        group: the space of the latents that users see.
+        space: the form of it that training works in.
+        encoder: rescaled observations (B, ...) to features (B, ...), which one layer maps to z.
+        block: the pixels that are averaged into one before the encoder.
+        step: Δ.
+        actions: the data's actions.
+        heads: which of "reward" and "termination" to predict.
+    """
+
+    group: LatentGroup
+    space: LatentGroup
+    encoder: nn.Module
+    block: tuple[int, int]
+    step: Step
+    actions: ActionFormat
+    heads: tuple[str, ...]
+
+    def setup(self) -> None:
+        self.rescale_obs = Rescale()
+        self.rescale_action = Rescale()
+        self.to_raw = dense(self.space.raw_size, 0.3)
+        self.head = {name: MLP((32, 32), 1) for name in self.heads}
+
+    def encode(self, obs: jax.Array) -> jax.Array:
+        return self.space.coordinates(self.point(shrink(obs, self.block)))
+
+    def predict(self, z: jax.Array, action: jax.Array) -> jax.Array:
+        return self.group.move(z, self.delta(self.group.features(z), action)[0])
+
+    def outcome(self, z: jax.Array, action: jax.Array, name: str) -> jax.Array:
+        """The predicted reward, or the logit of termination, (B,)."""
+        return self.read_head(self.group.features(z), action, name)
+
+    def point(self, shrunk: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
+        """Points of `space` from observations that are already shrunk."""
+        features = self.encoder(self.rescale_obs(shrunk))
+        return self.space.from_raw(self.to_raw(features.reshape(len(shrunk), -1)), projection)
+
+    def delta(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return self.step(features, self._action_vector(action))
+
+    def read_head(self, features: jax.Array, action: jax.Array, name: str) -> jax.Array:
+        inputs = jnp.concatenate([features, self._action_vector(action)], axis=-1)
+        return self.head[name](inputs)[:, 0]
+
+    def __call__(self, obs: jax.Array, action: jax.Array) -> Any:
+        z = self.encode(obs)
+        return self.predict(z, action), [self.outcome(z, action, name) for name in self.heads]
+
+    def _action_vector(self, action: jax.Array) -> jax.Array:
+        if self.actions.is_discrete:
+            return jax.nn.one_hot(action, self.actions.width)
+        return self.rescale_action(action)

@@ -1,0 +1,39 @@
+"""Building blocks."""
+
+from collections.abc import Callable, Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+
+def dense(width: int, gain: float = 1.0, name: str | None = None) -> nn.Dense:
+    """A linear layer whose weights start with deviation gain / √fan-in."""
+    weights = nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
+    return nn.Dense(width, kernel_init=weights, name=name)
+
+
+class MLP(nn.Module):
+    """Hidden layers of `widths`, then a linear layer if `out` is given."""
+
+    widths: Sequence[int]
+    out: int | None = None
+    out_gain: float = 1.0
+    gain: float = 1.0
+    activation: Callable[[jax.Array], jax.Array] = jnp.tanh
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for width in self.widths:
+            x = self.activation(dense(width, self.gain)(x))
+        return x if self.out is None else dense(self.out, self.out_gain)(x)
+
+
+class Rescale(nn.Module):
+    """(x − centre) · gain along the last axis, with constants taken from the training data."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        centre = self.variable("constants", "centre", jnp.zeros, x.shape[-1:])
+        gain = self.variable("constants", "gain", jnp.ones, x.shape[-1:])
+        return (x.astype(jnp.float32) - centre.value) * gain.value

@@ -1,0 +1,1 @@
+"""A run's scores as text, its plots, and its HTML page."""

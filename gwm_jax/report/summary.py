@@ -1,0 +1,78 @@
+"""Metrics in words and tables, for the terminal and the page alike."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+_PARTS = {"test": "held out", "no_change": "no change", "train": "train"}
+_SCORES = {"hits_at_1": "H@1", "hits_at_5": "H@5", "mrr": "MRR", "mrr_5_steps": "MRR, 5 steps"}
+_PROBES = {"heading_error": "Heading error (°)", "position_r2": "Position R²"}
+_STILL = 1e-3
+
+
+def mean_and_spread(values: Sequence[float | None], digits: int = 1) -> str:
+    """The mean ± the standard deviation over seeds."""
+    array = np.array(values, float)
+    return f"{array.mean():.{digits}f}" + f" ± {array.std():.{digits}f}" * (len(array) > 1)
+
+
+def score_table(metrics: Mapping[str, Any]) -> list[list[str]]:
+    """A header, then one row for each part."""
+    parts = {label: metrics[name] for name, label in _PARTS.items() if name in metrics}
+    names = [name for name in _SCORES if any(name in part for part in parts.values())]
+    return [["", *(_SCORES[name] for name in names), "candidates"]] + [
+        [
+            label,
+            *(mean_and_spread(part[n]) if n in part else "" for n in names),
+            str(part["candidates"]),
+        ]
+        for label, part in parts.items()
+    ]
+
+
+def seed_table(metrics: Mapping[str, Any]) -> list[list[str]]:
+    """A header, then one row for each seed."""
+    part = "test" if "test" in metrics else "train"
+    columns = {"seed": metrics["seeds"], "status": metrics["status"]}
+    for name in ("hits_at_1", "mrr", "mrr_5_steps"):
+        if name in metrics[part]:
+            columns[f"{_PARTS[part]} {_SCORES[name]}"] = [f"{x:.1f}" for x in metrics[part][name]]
+    for name, label in _PROBES.items():
+        if name in metrics.get("probes", {}):
+            columns[label] = [f"{x:.3f}" for x in np.array(metrics["probes"][name], float)]
+    return [
+        list(columns),
+        *([str(cell) for cell in row] for row in zip(*columns.values(), strict=True)),
+    ]
+
+
+def step_sentences(metrics: Mapping[str, Any], seed: int = 0) -> list[str]:
+    """What each action does, as in "action 1 turns circle 0 by 2π/4.00"."""
+    if "steps" not in metrics or metrics["status"][seed] == "diverged":
+        return []
+    steps, sentences = metrics["steps"][seed], []
+    for label, turns, shift in zip(metrics["actions"], steps["turn"], steps["shift"], strict=True):
+        effects = [
+            f"turns circle {circle} by {'-' * (turn < 0)}2π/{math.tau / abs(turn):.2f}"
+            for circle, turn in enumerate(turns)
+            if abs(turn) > _STILL
+        ]
+        if shift > _STILL:
+            effects.append(f"moves the free coordinates by {shift:.2f} on average")
+        sentences.append(f"action {label} {' and '.join(effects) or 'moves nothing'}")
+    return sentences
+
+
+def as_text(metrics: Mapping[str, Any]) -> str:
+    """Everything above, for a terminal."""
+    sections = [_aligned(score_table(metrics)), _aligned(seed_table(metrics))]
+    if sentences := step_sentences(metrics):
+        sections.append("\n  ".join([f"Seed {metrics['seeds'][0]}:", *sentences]))
+    return "\n\n".join(sections)
+
+
+def _aligned(table: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in table)

@@ -1,0 +1,1 @@
+"""A whole run: data in, then training, scores and a folder out."""

@@ -1,0 +1,117 @@
+"""The run folder. docs/formats.md describes it."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+
+from gwm_jax.config import Config
+from gwm_jax.data.formats import ActionFormat, ObservationFormat
+from gwm_jax.errors import InputError
+from gwm_jax.files import PARTIAL_SUFFIX, write_text
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """What makes a run this run and no other: the contents of config.json."""
+
+    config: Config
+    observations: ObservationFormat
+    actions: ActionFormat
+    data: str  # a fingerprint
+    plugins: dict[str, str]  # the user's own parts, by description
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / "config.json"
+        try:
+            stored = json.loads(path.read_text())
+            if stored["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{folder} has format version {stored['format_version']}, and this gwm_jax "
+                    f"reads up to {FORMAT_VERSION}. Upgrade gwm_jax."
+                )
+            values = stored["actions"]["values"]
+            return cls(
+                Config(**stored["config"]),
+                ObservationFormat(tuple(stored["observations"]["shape"])),
+                ActionFormat(
+                    tuple(stored["actions"]["shape"]), values and tuple(map(tuple, values))
+                ),
+                stored["data"],
+                stored["plugins"],
+            )
+        except (OSError, json.JSONDecodeError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{folder} is not a run: its config.json is missing or not ours ({error}). "
+                "Name a folder that `gwm train` wrote, or a new one to train into."
+            ) from error
+
+    def differences(self, other: "Record") -> list[str]:
+        """What differs, in words; `self` is the stored run."""
+        theirs, ours = (
+            {
+                "the data's fingerprint": r.data,
+                **dataclasses.asdict(r.config),
+                "own parts": r.plugins,
+            }
+            for r in (self, other)
+        )
+        return [
+            f"{name} is {theirs[name]!r} there and {ours[name]!r} here"
+            for name in ours
+            if theirs[name] != ours[name]
+        ]
+
+
+@contextlib.contextmanager
+def claim(folder: Path, record: Record) -> Iterator[None]:
+    """Holds `folder` for this run, which it must be new to or already hold.
+
+    Raises:
+        InputError: if it holds anything else, or another process is training in it.
+    """
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"Another process is training in {folder}. Wait for it.") from error
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from error
+    with lock:
+        check(folder, record)  # now that nobody else can change it
+        for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            if leftover.is_file():
+                leftover.unlink()
+        if not (folder / "config.json").exists():
+            write_json(folder / "config.json", record.to_json())
+        yield
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+
+
+def check(folder: Path, record: Record) -> None:
+    """Refuses a folder that holds anything but this run."""
+    if (folder / "config.json").exists():
+        if differences := Record.read(folder).differences(record):
+            raise InputError(
+                f"{folder} holds a different run: {'; '.join(differences)}. Choose another --out."
+            )
+    elif folder.is_dir():
+        # Hidden files are ours, from a run killed as it began, or a file browser's.
+        if strangers := sorted(p.name for p in folder.iterdir() if not p.name.startswith(".")):
+            raise InputError(
+                f"{folder} is not a run, and holds {strangers[0]}. Choose a new or empty --out."
+            )

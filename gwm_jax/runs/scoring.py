@@ -1,0 +1,95 @@
+"""Ranking a trained model's predictions on a data set."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from gwm_jax import metrics
+from gwm_jax.data.indexed import Indexed
+from gwm_jax.models.world_model import WorldModel
+from gwm_jax.training.samplers import padded
+
+_MAX_QUERIES = 20_000
+_BLOCK = 256
+
+
+def in_blocks(function: Callable[..., Any], *batches: Any) -> Any:
+    """`function(*batches)` on the host, in padded blocks: bounded memory and one compilation."""
+    count = len(jax.tree.leaves(batches)[0])
+    results = []
+    for at in range(0, count, _BLOCK):
+        block = jax.tree.map(lambda leaf, at=at: padded(leaf[at : at + _BLOCK], _BLOCK), batches)
+        results.append(jax.device_get(function(*block)))
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *results)
+
+
+def take(latents: Any, rows: np.ndarray) -> Any:
+    return jax.tree.map(lambda leaf: leaf[rows], latents)
+
+
+def encode_frames(model: WorldModel, data: Indexed, frames: np.ndarray) -> Any:
+    """The latents of these rows of `data.frames`, each distinct one encoded once."""
+    distinct, inverse = np.unique(frames, return_inverse=True)
+    z = in_blocks(
+        lambda rows: model.call("encode", data.observations.canonical(data.frames[rows])), distinct
+    )
+    return take(z, inverse)
+
+
+def roll_out(model: WorldModel, data: Indexed, z: Any, starts: np.ndarray, steps: int) -> Any:
+    """The predictions from `z` after the `steps` actions that begin at each row of `starts`."""
+    for step in range(steps):
+        z = in_blocks(functools.partial(model.call, "predict"), z, data.action[starts + step])
+    return z
+
+
+def ranks(
+    model: WorldModel,
+    data: Indexed,
+    starts: np.ndarray,
+    steps: int,
+    pool: np.ndarray,
+    candidates: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ranks of the model's predictions, and of predicting no change.
+
+    The pool is shuffled into groups of exactly `candidates`, and each prediction ranks the group
+    that holds its target. Past 20,000 predictions, a fixed random sample is scored.
+
+    Args:
+        model: the model.
+        data: the data.
+        starts: the rows that begin the runs to predict.
+        steps: their length.
+        pool: distinct frames, among them every run's last.
+        candidates: at most `len(pool)`.
+    """
+    rng = np.random.default_rng(0)
+    order = rng.permutation(pool)
+    position = np.zeros(data.frames.shape[0], np.int64)
+    position[order] = np.arange(len(order))
+    group, column = np.divmod(position[data.target[starts + steps - 1]], candidates)
+    scored = np.lexsort((rng.random(len(starts)), group))[:_MAX_QUERIES]
+    starts, group, column = starts[scored], group[scored], column[scored]
+    # The last group is filled up from the first.
+    order = np.resize(order, (group.max() + 1) * candidates)
+    z = encode_frames(model, data, np.concatenate([order, data.source[starts]]))
+    unchanged = take(z, len(order) + np.arange(len(starts)))
+    results = []
+    for predicted in (roll_out(model, data, unchanged, starts, steps), unchanged):
+        parts = []
+        for number in np.unique(group):
+            rivals = take(z, number * candidates + np.arange(candidates))
+            rows = np.flatnonzero(group == number)
+            rank = functools.partial(_rank, model.group, jax.device_put(rivals))
+            parts.append(in_blocks(rank, take(predicted, rows), column[rows].astype(np.int32)))
+        results.append(np.concatenate(parts))
+    return results[0], results[1]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _rank(group: Any, candidates: Any, predicted: Any, true_index: jax.Array) -> jax.Array:
+    return metrics.rank(group.pairwise_distance(predicted, candidates, "squared"), true_index)

@@ -1,0 +1,33 @@
+"""Drawing rows from tables whose length differs between members."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+
+class Pool(NamedTuple):
+    """Row numbers to draw from, padded so that members can be stacked."""
+
+    rows: Any  # (capacity,)
+    length: Any  # ()
+
+    def draw(self, key: jax.Array, size: int) -> jax.Array:
+        """`size` rows, uniformly and with replacement."""
+        # One hash a draw, where `randint` takes three. The bias is at most length / 2³².
+        bits = jax.random.bits(key, (size,))
+        return self.rows[bits % self.length]
+
+
+def pools(rows: Sequence[np.ndarray], capacity: int = 0) -> list[Pool]:
+    """A pool for each array of `rows`, all of one capacity."""
+    capacity = max(capacity, *map(len, rows))
+    return [Pool(padded(r.astype(np.int32), capacity), np.uint32(len(r))) for r in rows]
+
+
+def padded(array: np.ndarray, length: int) -> np.ndarray:
+    """`array` with zeros appended to reach `length` rows, if it has fewer."""
+    if len(array) >= length:
+        return array
+    return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1))
