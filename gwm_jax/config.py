@@ -28,6 +28,7 @@ class Config:
     holdout: float = 0.1
     split: str = "auto"
     actions: str = "auto"
+    stack: int = 1
     candidates: int = 1000
     online_rounds: int = 0
     online_warmup: int = 20
@@ -35,6 +36,8 @@ class Config:
     # Networks.
     encoder: str = "mlp"
     encoder_width: int = 32
+    image_height: int = 32
+    image_width: int = 32
     step_width: int = 32
     step_layers: int = 1
     action_heads: bool = True
@@ -54,7 +57,12 @@ class Config:
 
     # The objective.
     losses: dict[str, float] = dataclasses.field(
-        default_factory=lambda: {"infonce": 1.0, "transition": 1.0, "volume": 1.0}
+        default_factory=lambda: {
+            "infonce": 1.0,
+            "transition": 5.0,
+            "volume": 1.0,
+            "disentanglement": 0.1,
+        }
     )
     distance: str = "squared"
     temperature: float = 1.0
@@ -71,7 +79,7 @@ class Config:
     schedule: str = "cosine"
     warmup: float = 0.0
     momentum: float = 0.9
-    weight_decay: float = 0.1
+    weight_decay: float = 0.3
     clip: float = 0.5
 
     def __post_init__(self) -> None:
@@ -83,6 +91,10 @@ class Config:
                 f"seeds × restarts is {self.seeds * self.restarts}, over the limit of "
                 f"{MAX_MEMBERS}. Make several runs, with different first_seed."
             )
+
+    @property
+    def seed_numbers(self) -> list[int]:
+        return list(range(self.first_seed, self.first_seed + self.seeds))
 
     def replace(self, changes: Mapping[str, Any]) -> "Config":
         """A copy with `changes`, which must all name settings."""

@@ -10,7 +10,8 @@ from gwm_jax.data.splits import infer_kind
 # States that never repeat lie close together, so the contrast must be sharp, and it takes
 # rollouts to tell a straight geometry from one that is only locally right.
 _CONTINUOUS_STATES = {
-    "steps": 4000,
+    "steps": 3000,
+    "spectral_steps": 400,
     "encoder_width": 128,
     "step_width": 64,
     "step_layers": 2,

@@ -98,6 +98,7 @@ _TRAIN_FLAGS = {
         "seeds": "How many seeds, each with its own split (default 1).",
         "restarts": "Tries for each seed; the lowest training loss is kept (default 1).",
         "steps": "Updates in the main phase.",
+        "stack": "Frames in one observation, for velocity or partial views (default 1).",
     },
     "float": {"holdout": "The share to hold out; 0 trains on everything (default 0.1 or 0.2)."},
 }
@@ -154,13 +155,14 @@ def _define_evaluate(values: flags.FlagValues, _: Sequence[str]) -> None:
         run="The folder of a finished run.",
         data="A data set to score. Without it, the run's stored scores are printed.",
     )
+    _define(values, "integer", candidates="With --data, how many states each prediction ranks.")
 
 
 def _evaluate(values: flags.FlagValues) -> None:
     _require(values, "run")
     data = gwm.load_data(values.data) if values.data else None
     process.configure_jax()
-    _print_metrics(gwm.evaluate(values.run, data))
+    _print_metrics(gwm.evaluate(values.run, data, candidates=values.candidates))
 
 
 def _print_metrics(metrics: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from gwm_jax.errors import InputError
 
 MAX_DISCRETE_ACTIONS = 1024
 _MIN_IMAGE_SIDE = 8
-_MAX_CHANNELS = 16
+_MAX_CHANNELS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +20,7 @@ class ObservationFormat:
 
     @property
     def is_image(self) -> bool:
-        """True for (H, W), (H, W, C) and (C, H, W) with sides of at least 8 and C up to 16."""
+        """True for (H, W), (H, W, C) and (C, H, W) with sides of at least 8 and C up to 32."""
         if len(self.shape) not in (2, 3):
             return False
         height, width, channels = self.image_shape

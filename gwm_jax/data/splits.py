@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gwm_jax.config import Config
 from gwm_jax.data.indexed import Indexed, first_seen_ids
 from gwm_jax.errors import InputError
 
@@ -27,6 +28,15 @@ def infer_kind(data: Indexed) -> str:
     if data.episode is not None and len(np.unique(data.episode)) >= _FEW_EPISODES:
         return "episodes"
     return "time"
+
+
+def splits_of(data: Indexed, config: Config) -> list[Split]:
+    """The split of each of a run's seeds."""
+    growing = bool(config.online_rounds)
+    return [
+        draw_split(data, config.split, config.holdout, seed, growing=growing)
+        for seed in config.seed_numbers
+    ]
 
 
 def draw_split(

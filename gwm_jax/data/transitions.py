@@ -8,6 +8,8 @@ import numpy.typing as npt
 
 from gwm_jax.errors import InputError
 
+# The arrays with one row for each transition, in either layout.
+COLUMNS = ("action", "reward", "terminal", "episode", "scene")
 _BLOCK_NUMBERS = 2**23
 
 
@@ -110,7 +112,7 @@ class Transitions:
     def arrays(self) -> dict[str, np.ndarray]:
         """The arrays by name, in the layout that was given: `Transitions(**data.arrays())`."""
         layout = ("obs", "next_obs") if self._is_pairs else ("obs_index", "next_index")
-        names = (*layout, "action", "reward", "terminal", "episode", "scene", "state", "next_state")
+        names = (*layout, *COLUMNS, "state", "next_state")
         arrays = {name: value for name in names if (value := getattr(self, name)) is not None}
         return arrays if self._is_pairs else {"frames": self.frames[:], **arrays}
 

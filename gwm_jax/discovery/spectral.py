@@ -4,37 +4,18 @@ With f linear in whitened features, the best f for given turns θ is the top eig
 Hermitian matrix, and the best θ for a given f is a phase. Alternating finds the world's modes.
 """
 
-import dataclasses
-import itertools
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import scipy.linalg
 
-from gwm_jax.data.transitions import blocks
+from gwm_jax.discovery.features import whitened
+from gwm_jax.discovery.modes import Mode, clean_turns, independent
 
-_MAX_FEATURES = 1024
 _SEARCH_FEATURES = 96
 _MAX_STARTS = 96
 _MAX_TRANSITIONS = 30_000
 _MAX_RESIDUAL = 0.3
-# Below this, a residual is rounding error and the mode is exact.
-EXACT = 1e-5
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Mode:
-    """One circle of the world."""
-
-    turns: np.ndarray  # (A,) radians by action; exactly 0 where an action leaves it alone
-    residual: float  # half the mean of |f(s') − exp(iθ_a) f(s)|², where |f|² has mean 1
-    values: np.ndarray  # (F,) f at each frame
-
-    @property
-    def period(self) -> float:
-        """2π over the smallest non-zero turn."""
-        return math.tau / np.abs(self.turns[self.turns != 0]).min()
 
 
 def find_circles(
@@ -58,7 +39,7 @@ def find_circles(
     rng = np.random.default_rng(0)
     kept = np.sort(rng.permutation(len(source))[:_MAX_TRANSITIONS])
     source, target, action = source[kept], target[kept], action[kept]
-    white = _whitened(features, np.concatenate([source, target]), rng)
+    white = whitened(features, np.concatenate([source, target]), rng)
     moments = _cross_moments(white[source], white[target], action, action_count)
     before = _cross_moments(white[source], white[source], action, action_count)
     # Searching among the slowest features is quick; the winners are then refined among all.
@@ -68,7 +49,7 @@ def find_circles(
 
     def mode(weights: np.ndarray, residual: float) -> Mode:
         values = white @ weights.real + 1j * (white @ weights.imag)
-        return Mode(_clean_turns(_turns(moments, weights), residual), residual, values)
+        return Mode(clean_turns(_turns(moments, weights), residual), residual, values)
 
     found: dict[bytes, Mode] = {}
     for turns in _starts(small, slow.T @ before @ slow, rng):
@@ -77,37 +58,7 @@ def find_circles(
         if residual < _MAX_RESIDUAL and name not in found:
             found[name] = mode(slow @ weights, residual)
     modes = [m for m in found.values() if m.turns.any() and _goes_round(m, seen)]
-    circles: list[Mode] = []
-    while modes and len(circles) < limit:
-        best = min(m.residual for m in modes)
-        peers = [m for m in modes if m.residual <= 3 * best + EXACT]
-        # A harmonic fits as well as its fundamental, but turns further.
-        slowest = min(peers, key=lambda m: round(float(np.linalg.norm(m.turns)), 6))
-        circles.append(_oriented(mode(*_alternate(moments, slowest.turns))))
-        modes = [m for m in modes if m is not slowest and not _is_harmonic(m, circles)]
-    return [circle for circle in circles if circle.turns.any()]
-
-
-def _whitened(features: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Features (F, K) with a constant, orthonormal under the distribution of `rows`."""
-    distinct, counts = np.unique(rows, return_counts=True)
-    share = counts / counts.sum()
-    sample = features[distinct].astype(np.float64)
-    centre = share @ sample
-    sample -= centre
-    scale = np.sqrt(share @ sample**2)
-    scale = np.where(scale > 1e-9 * np.abs(centre), scale, np.inf)
-    sample *= np.sqrt(share)[:, None] / scale
-    basis = np.eye(min(sample.shape[1], _MAX_FEATURES))
-    if sample.shape[1] > _MAX_FEATURES:
-        # A randomised range finder: close to the leading principal components, and much quicker.
-        basis = np.linalg.qr(sample.T @ rng.normal(size=(len(sample), _MAX_FEATURES)))[0]
-        sample = sample @ basis
-    variances, axes = np.linalg.eigh(sample.T @ sample)
-    is_kept = variances > 1e-10 * variances[-1]
-    projection = basis @ (axes[:, is_kept] / np.sqrt(variances[is_kept])) / scale[:, None]
-    white = np.concatenate([(block - centre) @ projection for block in blocks(features)])
-    return np.column_stack([white, np.ones(len(white))])
+    return independent(modes, limit, lambda rough: mode(*_alternate(moments, rough.turns)))
 
 
 def _cross_moments(x: np.ndarray, y: np.ndarray, action: np.ndarray, count: int) -> np.ndarray:
@@ -153,41 +104,9 @@ def _alternate(moments: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, floa
     return vectors[:, 0], residual
 
 
-def _clean_turns(turns: np.ndarray, residual: float) -> np.ndarray:
-    """Sets to 0 the turns that are too small to tell from the fit's own error."""
-    size = np.abs(turns)
-    floor = max(1e-3, min(0.1 * size.max(), 0.3 * math.sqrt(residual)))
-    return np.where(size > floor, turns, 0.0)
-
-
 def _goes_round(mode: Mode, frames: np.ndarray) -> bool:
     """Whether the states fill the circle. A walled axis fits well too, but covers only an arc."""
     values = mode.values[frames]
     phases = np.sort(np.angle(values[np.abs(values) > 0.5]))
     gaps = np.diff(phases, append=phases[0] + math.tau)
     return bool(gaps.max() < 2.5 * np.abs(mode.turns).max())
-
-
-def _oriented(mode: Mode) -> Mode:
-    """The mode or its mirror image: the one that the first action to move it turns forwards."""
-    if mode.turns[np.argmax(mode.turns != 0)] >= 0:
-        return mode
-    return Mode(-mode.turns + 0.0, mode.residual, mode.values.conj())
-
-
-def _is_harmonic(mode: Mode, circles: list[Mode]) -> bool:
-    """Whether the mode's turns are whole multiples of the circles' turns, added up."""
-    basis = np.stack([circle.turns for circle in circles])
-    tolerance = 0.02 + 0.3 * math.sqrt(mode.residual)
-    return any(
-        (np.abs(np.angle(np.exp(1j * (k @ basis - mode.turns)))).max(1) < tolerance).any()
-        for k in _multiples(circles)
-    )
-
-
-def _multiples(circles: list[Mode]) -> Iterator[np.ndarray]:
-    """Tables of integer combinations (n, circles), mixing up to three circles at a time."""
-    reach = [min(math.ceil(c.period / 2), 32) if c.turns.any() else 0 for c in circles]
-    for mixed in itertools.combinations(range(len(circles)), min(3, len(circles))):
-        ranges = [np.arange(-r, r + 1) if i in mixed else [0] for i, r in enumerate(reach)]
-        yield np.stack(np.meshgrid(*ranges), axis=-1).reshape(-1, len(circles))

@@ -6,19 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
-from gwm_jax.discovery.spectral import Mode
+from gwm_jax.discovery.modes import Mode
 from gwm_jax.groups import Circle, LatentGroup
 from gwm_jax.groups.product import factors_of
 
 
 class Start(NamedTuple):
-    """One seed's starting point. Steps have S coordinates, and the space's differences have K."""
+    """One seed's starting point. A step has S coordinates."""
 
     steps: np.ndarray  # (A, S) each action's step
     moves: np.ndarray  # (A, S) whether the action may move the coordinate
     is_found: np.ndarray  # (S,) whether a circle was found for the coordinate
     residual: np.ndarray  # (S,) that circle's residual, else infinity
     place: np.ndarray  # (F, S) the step from the identity to each frame, on those coordinates
+    is_placed: np.ndarray  # (F,) whether that is known
 
 
 def count_circles(group: LatentGroup) -> int:
@@ -40,6 +41,7 @@ def lay_out(group: LatentGroup, modes: list[Mode], moves: np.ndarray, frames: in
         is_found=np.zeros(group.step_size, bool),
         residual=np.full(group.step_size, np.inf),
         place=np.zeros((frames, group.step_size), np.float32),
+        is_placed=np.ones(frames, bool),
     )
     # Ordered by action, circles come out alike for every seed.
     modes = sorted(modes, key=lambda mode: tuple(mode.turns == 0))
@@ -54,6 +56,7 @@ def lay_out(group: LatentGroup, modes: list[Mode], moves: np.ndarray, frames: in
         mode, (at, circle) = modes[row], circles[column]
         start.steps[:, at] = mode.turns * circle.period / math.tau
         start.place[:, at] = np.angle(mode.values) * circle.period / math.tau
+        start.is_placed[mode.values == 0] = False
         start.is_found[at], start.residual[at] = True, mode.residual
         if moves[:, at].all():
             start.moves[:, at] = mode.turns != 0

@@ -169,7 +169,7 @@ def episode_stream(world: World) -> Any:
     return world._episodes()
 
 
-def cached_data(world: World, *, progress: bool) -> Transitions:
+def cached_data(world: World, progress: bool = False) -> Transitions:
     """`world.collect()`, from the cache folder if the engine is slow and has run before."""
     if not world._kind.is_slow:
         return world.collect(progress=progress)

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import jax
 import jax.numpy as jnp
 
-from gwm_jax.groups.numerics import safe_sqrt
+from gwm_jax.groups.numerics import pairwise_squares, safe_sqrt
 
 Metric = Literal["l1", "l2", "squared"]
 
@@ -44,7 +44,7 @@ class Group(abc.ABC):
 class LatentGroup(Group):
     """A group whose elements are the points of a latent space.
 
-    A subclass gives `from_raw`, `exp` and `difference`. The three sizes below default to `size`;
+    A subclass gives `from_raw` and `exp`. The three sizes below default to `size`;
     override those that differ.
     """
 
@@ -68,6 +68,12 @@ class LatentGroup(Group):
         """For each coordinate of a point, its period, or None if it does not wrap."""
         return (None,) * self.size
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether distance is the default, the norm of a − b, which has a faster pairwise form."""
+        return (
+ type(self).difference is LatentGroup.difference and type(self).distance is LatentGroup.distance)
+
     @abc.abstractmethod
     def from_raw(self, raw: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
         """A point (..., size) from an encoder's output (..., raw_size).
@@ -80,9 +86,9 @@ class LatentGroup(Group):
     def exp(self, step: jax.Array) -> jax.Array:
         """The element (..., size) that a step (..., step_size) stands for."""
 
-    @abc.abstractmethod
     def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
         """A vector (..., K) whose norm is the distance between two points."""
+        return a - b
 
     def move(self, point: jax.Array, step: jax.Array) -> jax.Array:
         """point ⊕ step, with the step taken in the point's own frame."""
@@ -98,6 +104,9 @@ class LatentGroup(Group):
 
     def pairwise_distance(self, a: jax.Array, b: jax.Array, metric: Metric = "l2") -> jax.Array:
         """The distances (M, N) between each of `a` (M, size) and each of `b` (N, size)."""
+        if self.is_flat and metric in ("l2", "squared"):
+            squares = pairwise_squares(a, b)
+            return squares if metric == "squared" else safe_sqrt(squares)
         return self.distance(a[:, None], b[None], metric)
 
     def embedded(self) -> "LatentGroup":

@@ -108,9 +108,6 @@ class PlanarCircle(LatentGroup):
     def exp(self, step: jax.Array) -> jax.Array:
         return self.circle.features(step)
 
-    def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
-        return a - b
-
     def coordinates(self, point: jax.Array) -> jax.Array:
         is_origin = jnp.all(point == 0, axis=-1, keepdims=True)
         angle = jnp.arctan2(point[..., 1:], jnp.where(is_origin, 1.0, point[..., :1]))

@@ -43,6 +43,3 @@ class Euclidean(LatentGroup):
 
     def exp(self, step: jax.Array) -> jax.Array:
         return step
-
-    def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
-        return a - b

@@ -1,9 +1,13 @@
 """Numerical guards shared by the whole package."""
 
+import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+
+_MAX_UNROLLED = 16
 
 
 def safe_sqrt(square: jax.Array) -> jax.Array:
@@ -15,3 +19,27 @@ def safe_sqrt(square: jax.Array) -> jax.Array:
 def wrap(angle: jax.Array, period: float = math.tau) -> jax.Array:
     """The equivalent value in [-period / 2, period / 2]. Exact for values already there."""
     return angle - period * jnp.round(angle / period)
+
+
+@jax.custom_jvp
+def pairwise_squares(a: jax.Array, b: jax.Array) -> jax.Array:
+    """|a_i − b_j|², (M, N), for vectors (M, K) and (N, K). Exactly 0 where they are equal."""
+    if a.shape[1] > _MAX_UNROLLED:
+        return jnp.sum(jnp.square(a[:, None] - b[None]), axis=-1)
+    # A sum over a short last axis does not vectorise; K whole matrices do.
+    return sum(jnp.square(x[:, None] - y) for x, y in zip(a.T, b.T, strict=True))  # type: ignore[return-value]
+
+
+@pairwise_squares.defjvp
+def _pairwise_squares_jvp(points: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """As two matrix products, so that the gradient never builds an (M, N, K) array."""
+
+    def moving(x: jax.Array, dx: jax.Array) -> jax.Array:
+        return 2 * jnp.column_stack([dx, jnp.sum(x * dx, axis=1)])
+
+    def fixed(y: jax.Array) -> jax.Array:
+        return jnp.column_stack([-y, jnp.ones(len(y), y.dtype)])
+
+    (a, b), (da, db) = points, tangents
+    dot = functools.partial(jnp.inner, precision="highest")
+    return pairwise_squares(a, b), dot(moving(a, da), fixed(b)) + dot(fixed(a), moving(b, db))

@@ -45,6 +45,10 @@ class Product(LatentGroup):
     def periods(self) -> tuple[float | None, ...]:
         return tuple(period for factor in self.factors for period in factor.periods)
 
+    @property
+    def is_flat(self) -> bool:
+        return all(factor.is_flat for factor in self.factors)
+
     def identity(self) -> jax.Array:
         return jnp.concatenate([factor.identity() for factor in self.factors])
 
@@ -69,6 +73,8 @@ class Product(LatentGroup):
         return self._each(lambda f, x, s: f.move(x, s), self._split(point), steps)
 
     def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        if self.is_flat:
+            return a - b
         return self._each(lambda f, x, y: f.difference(x, y), self._split(a), self._split(b))
 
     def features(self, point: jax.Array) -> jax.Array:

@@ -56,8 +56,7 @@ class Method(NamedTuple):
 
 def members(config: Config) -> list[tuple[int, int]]:
     """The (seed, restart) of each model that is trained, seed by seed."""
-    seeds = range(config.first_seed, config.first_seed + config.seeds)
-    return [(seed, restart) for seed in seeds for restart in range(config.restarts)]
+    return [(seed, restart) for seed in config.seed_numbers for restart in range(config.restarts)]
 
 
 def by_member(config: Config, by_seed: Sequence[Any]) -> Any:

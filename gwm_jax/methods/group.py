@@ -13,6 +13,7 @@ import optax
 from gwm_jax import groups, losses
 from gwm_jax.config import Config
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
+from gwm_jax.data.table import Table, tabulate
 from gwm_jax.errors import InputError
 from gwm_jax.methods import group_start
 from gwm_jax.methods.base import (
@@ -23,7 +24,6 @@ from gwm_jax.methods.base import (
     by_member,
     initial_variables,
 )
-from gwm_jax.methods.table import Table, tabulate
 from gwm_jax.models import encoders
 from gwm_jax.models.group_network import GroupNetwork, Step
 from gwm_jax.training.optimizers import optimizer
@@ -44,13 +44,13 @@ def build_network(
         group = plugins.group or groups.parse(config.latent)
     except ValueError as error:
         raise InputError(str(error)) from error
-    encoder, block = encoders.build(config, observations)
+    encoder, shrink = encoders.build(config, observations)
     widths = (config.step_width,) * config.step_layers
     return GroupNetwork(
         group=group,
         space=group.embedded() if config.embedded else group,
         encoder=plugins.encoder or encoder,
-        block=(1, 1) if plugins.encoder else block,
+        shrink=encoders.Shrink() if plugins.encoder else shrink,
         step=Step(group.step_size, widths, config.action_heads, actions.is_discrete, config.mask),
         actions=actions,
         heads=tuple(name for name in _HEADS if name in config.losses),
@@ -61,7 +61,7 @@ def plan(network: GroupNetwork, config: Config, experience: Experience, plugins:
     """Everything here comes from the first round's training rows."""
     terms = _terms(config, plugins)
     moves = group_start.parse_moves(config.moves, network.actions, network.group.step_size)
-    shrink = jax.jit(functools.partial(encoders.shrink, block=network.block))
+    shrink = jax.jit(network.shrink)
 
     @functools.lru_cache(maxsize=1)
     def at(round_: int) -> tuple[Snapshot, Table]:

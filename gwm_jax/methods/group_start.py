@@ -12,16 +12,17 @@ import optax
 from gwm_jax.config import Config
 from gwm_jax.data.formats import ActionFormat
 from gwm_jax.data.indexed import Indexed
-from gwm_jax.discovery import spectral, start
+from gwm_jax.data.table import Table
+from gwm_jax.discovery import start
+from gwm_jax.discovery.circles import action_gain, find_circles
+from gwm_jax.discovery.modes import EXACT
 from gwm_jax.errors import InputError
 from gwm_jax.methods.base import by_member
-from gwm_jax.methods.table import Table
 from gwm_jax.models.group_network import GroupNetwork
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 from gwm_jax.training.samplers import pools
 
 _LOG = logging.getLogger(__name__)
-_SPECTRAL_SIDE = 16
 _STATISTICS_SAMPLE = 4096
 
 
@@ -54,16 +55,7 @@ def find_start(
 ) -> start.Start:
     """One seed's spectral start, from its training `rows` alone."""
     wanted = start.count_circles(network.group) if config.spectral_steps else 0
-    modes = []
-    if wanted and network.actions.is_discrete:
-        modes = spectral.find_circles(
-            _spectral_features(table.frames),
-            table.source[rows],
-            table.target[rows],
-            table.action[rows],
-            network.actions.width,
-            wanted,
-        )
+    modes = find_circles(table, rows, network.actions, wanted) if wanted else []
     return start.lay_out(network.group, modes, moves, len(table.frames))
 
 
@@ -92,11 +84,20 @@ def constants(
     else:
         rescale = _by_range(table.frames[seen])
     # An exact mode says that the turn is the same in every state.
-    is_constant = found.is_found & (config.constant_turns | (found.residual < spectral.EXACT))
-    step = {"start": found.steps, "moves": found.moves, "varies": ~is_constant}
+    is_exact = found.residual < EXACT
+    turns = (found.steps != 0).any(axis=1)
+    step = {
+        "start": found.steps,
+        "moves": found.moves,
+        # Unless every action turns, a turn is most readable if it leaves the rest alone.
+        "rests": np.outer(turns & ~turns.all(), ~found.is_found),
+        "varies": ~(is_exact | (found.is_found & config.constant_turns)),
+        "learns": ~is_exact,
+    }
     values = {"rescale_obs": rescale, "step": step}
     if not data.actions.is_discrete:
-        values["rescale_action"] = _by_range(table.action[rows])
+        gain = action_gain(table.action[rows])
+        values["rescale_action"] = {"centre": 0 * gain, "gain": gain}
     return jax.tree.map(lambda leaf: leaf.astype(np.float32), values)
 
 
@@ -109,9 +110,13 @@ def fitting_phase(
 ) -> Phase:
     """Fits the encoder's circles to the phases of the modes."""
     space = network.space
+    known = [
+        np.intersect1d(table.states(rows), np.flatnonzero(found.is_placed))
+        for rows, found in zip(train, starts, strict=True)
+    ]
     own = [
         (pool, found.place, start.found_coordinates(space, found.is_found))
-        for pool, found in zip(pools([table.states(rows) for rows in train]), starts, strict=True)
+        for pool, found in zip(pools(known), starts, strict=True)
     ]
 
     def loss(variables: Variables, rows: jax.Array, inputs: Inputs, _: jax.Array) -> Outcome:
@@ -129,14 +134,6 @@ def fitting_phase(
         sample=lambda key, inputs: inputs.own[0].draw(key, 128),
         loss=loss,
     )
-
-
-def _spectral_features(frames: np.ndarray) -> np.ndarray:
-    """(F, D): the vectors themselves, or a coarse grid of each image's pixels."""
-    if frames.ndim == 4 and len(frames) > _SPECTRAL_SIDE**2:
-        rows, columns = (math.ceil(side / _SPECTRAL_SIDE) for side in frames.shape[1:3])
-        frames = frames[:, ::rows, ::columns]
-    return frames.reshape(len(frames), -1)
 
 
 def _by_range(values: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,5 +1,6 @@
 """Encoders: a batch of rescaled observations to a batch of feature vectors."""
 
+import dataclasses
 import math
 
 import flax.linen as nn
@@ -23,16 +24,15 @@ class VectorEncoder(nn.Module):
 
 
 class StripEncoder(nn.Module):
-    """Reads an image (B, H, W, C) as full-height strips, with dense layers only."""
+    """Reads an image, given column by column (B, W, H, C), as strips. Dense layers only."""
 
     width: int
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        count, height, width, channels = x.shape
-        x = jnp.pad(x, ((0, 0), (0, 0), (0, -width % 4), (0, 0)))
-        x = x.transpose(0, 2, 1, 3).reshape(-1, 2 * height * channels)
-        x = nn.gelu(dense(48, 1.4)(x))
+        count, width, height, channels = x.shape
+        x = jnp.pad(x, ((0, 0), (0, -width % 4), (0, 0), (0, 0)))
+        x = nn.gelu(dense(48, 1.4)(x.reshape(-1, 2 * height * channels)))
         x = nn.gelu(dense(64, 1.4)(x.reshape(-1, 96)))
         return MLP((self.width, self.width), gain=1.4, activation=nn.gelu)(x.reshape(count, -1))
 
@@ -47,29 +47,40 @@ class PaperCNN(nn.Module):
         return MLP((128, 64, 32))(x.reshape(len(x), -1))
 
 
-def build(config: Config, observations: ObservationFormat) -> tuple[nn.Module, tuple[int, int]]:
-    """The encoder that `config` names, and the block of pixels that it wants averaged into one."""
-    if config.encoder != "mlp" and not observations.is_image:
-        raise InputError(
-            f"The encoder {config.encoder!r} reads images, but observations have shape "
-            f"{observations.shape}. Use the encoder 'mlp'."
-        )
-    if config.encoder == "paper_cnn":
-        return PaperCNN(), (1, 1)
-    kind = StripEncoder if config.encoder == "strips" else VectorEncoder
+@dataclasses.dataclass(frozen=True)
+class Shrink:
+    """The fixed work before an encoder, which training does once for each frame.
+
+    It averages a `block` of pixels into one, and may put columns first. uint8 stays uint8.
+    """
+
+    block: tuple[int, int] = (1, 1)
+    columns_first: bool = False
+
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        if self.block != (1, 1):
+            (rows, columns), (height, width) = self.block, obs.shape[1:3]
+            padding = (0, 0), (0, -height % rows), (0, -width % columns), (0, 0)
+            x = jnp.pad(obs, padding, mode="edge").astype(jnp.float32)
+            cells = [x[:, i::rows, j::columns] for i in range(rows) for j in range(columns)]
+            mean = sum(cells[1:], cells[0]) / len(cells)
+            obs = jnp.round(mean).astype(jnp.uint8) if obs.dtype == jnp.uint8 else mean
+        return obs.swapaxes(1, 2) if self.columns_first else obs
+
+
+def build(config: Config, observations: ObservationFormat) -> tuple[nn.Module, Shrink]:
+    """The encoder that `config` names, and what its input goes through first."""
     if not observations.is_image:
-        return kind(config.encoder_width), (1, 1)
+        if config.encoder != "mlp":
+            raise InputError(
+                f"The encoder {config.encoder!r} reads images, but observations have shape "
+                f"{observations.shape}. Use the encoder 'mlp'."
+            )
+        return VectorEncoder(config.encoder_width), Shrink()
+    if config.encoder == "paper_cnn":
+        return PaperCNN(), Shrink()
     height, width, _ = observations.image_shape
-    return kind(config.encoder_width), (math.ceil(height / 32), math.ceil(width / 32))
-
-
-def shrink(images: jax.Array, block: tuple[int, int]) -> jax.Array:
-    """Averages blocks of pixels in (B, H, W, C). uint8 stays uint8, so it is cheap to keep."""
-    if block == (1, 1):
-        return images
-    count, height, width, channels = images.shape
-    padding = (0, 0), (0, -height % block[0]), (0, -width % block[1]), (0, 0)
-    x = jnp.pad(images, padding, mode="edge").astype(jnp.float32)
-    cells = [x[:, i :: block[0], j :: block[1]] for i in range(block[0]) for j in range(block[1])]
-    mean = sum(cells[1:], cells[0]) / len(cells)
-    return jnp.round(mean).astype(jnp.uint8) if images.dtype == jnp.uint8 else mean
+    block = math.ceil(height / config.image_height), math.ceil(width / config.image_width)
+    if config.encoder == "strips":
+        return StripEncoder(config.encoder_width), Shrink(block, columns_first=True)
+    return VectorEncoder(config.encoder_width), Shrink(block)

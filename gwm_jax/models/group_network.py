@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from gwm_jax import losses
 from gwm_jax.data.formats import ActionFormat
 from gwm_jax.groups import LatentGroup
-from gwm_jax.models.encoders import shrink
+from gwm_jax.models.encoders import Shrink
 from gwm_jax.models.layers import MLP, Rescale, dense
 from gwm_jax.models.network import Network
 
@@ -20,7 +20,9 @@ class Step(nn.Module):
     The constants come from the spectral start or the user:
         start (A, size): each action's step before training. Weight decay pulls towards it.
         moves (A, size): 1 where an action may move a coordinate.
+        rests (A, size): 1 where it may, but the disentanglement penalty asks it not to.
         varies (size,): 1 where a coordinate's step may depend on the state.
+        learns (size,): 0 where the start is exact, and so stays.
     """
 
     size: int
@@ -31,21 +33,26 @@ class Step(nn.Module):
 
     @nn.compact
     def __call__(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The step (B, size), and which of its coordinates the action may move."""
+        """The step (B, size), and which of its coordinates the action moves free of penalty."""
         table = (action.shape[-1], self.size)
         start = self.variable("constants", "start", jnp.zeros, table).value
         moves = self.variable("constants", "moves", jnp.ones, table).value
+        rests = self.variable("constants", "rests", jnp.zeros, table).value
         varies = self.variable("constants", "varies", jnp.ones, self.size).value
+        learns = self.variable("constants", "learns", jnp.ones, self.size).value
         heads = table[0] if self.action_heads and self.is_discrete else 1
         network = MLP(self.widths, heads * self.size, out_gain=0.01 if self.action_heads else 1.0)
         step = network(jnp.concatenate([features, action], axis=-1))
         if heads > 1:
             step = jnp.sum(step.reshape(-1, *table) * action[:, :, None], axis=1)
         if self.action_heads:
-            start = start + self.param("constant", nn.initializers.zeros, table)
+            start = start + learns * self.param("constant", nn.initializers.zeros, table)
         step = step * varies + action @ start
-        may_move = jnp.abs(action) @ moves > 0 if self.is_discrete else jnp.any(moves > 0, axis=0)
-        return losses.mask_step(step, may_move) if self.mask else step, may_move
+        if not self.is_discrete:
+            action = jnp.ones_like(action)
+        if self.mask:
+            step = losses.mask_step(step, action @ moves > 0)
+        return step, action @ (moves * (1 - rests)) > 0
 
 
 class GroupNetwork(Network):
@@ -55,7 +62,7 @@ class GroupNetwork(Network):
         group: the space of the latents that users see.
         space: the form of it that training works in.
         encoder: rescaled observations (B, ...) to features (B, ...), which one layer maps to z.
-        block: the pixels that are averaged into one before the encoder.
+        shrink: what observations go through before the encoder.
         step: Δ.
         actions: the data's actions.
         heads: which of "reward" and "termination" to predict.
@@ -64,7 +71,7 @@ class GroupNetwork(Network):
     group: LatentGroup
     space: LatentGroup
     encoder: nn.Module
-    block: tuple[int, int]
+    shrink: Shrink
     step: Step
     actions: ActionFormat
     heads: tuple[str, ...]
@@ -76,7 +83,7 @@ class GroupNetwork(Network):
         self.head = {name: MLP((32, 32), 1) for name in self.heads}
 
     def encode(self, obs: jax.Array) -> jax.Array:
-        return self.space.coordinates(self.point(shrink(obs, self.block)))
+        return self.space.coordinates(self.point(self.shrink(obs)))
 
     def predict(self, z: jax.Array, action: jax.Array) -> jax.Array:
         return self.group.move(z, self.delta(self.group.features(z), action)[0])

@@ -15,10 +15,10 @@ from gwm_jax.config import Config
 from gwm_jax.data import Transitions
 from gwm_jax.data.indexed import Indexed
 from gwm_jax.data.splits import Split
+from gwm_jax.evaluation import geometry, scoring
 from gwm_jax.files import write_text
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.report import curves, latent, summary
-from gwm_jax.runs import geometry, scoring
 from gwm_jax.training.checkpoints import Log
 
 _TRAJECTORY_STEPS = 70

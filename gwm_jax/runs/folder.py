@@ -109,9 +109,8 @@ def check(folder: Path, record: Record) -> None:
             raise InputError(
                 f"{folder} holds a different run: {'; '.join(differences)}. Choose another --out."
             )
-    elif folder.is_dir():
-        # Hidden files are ours, from a run killed as it began, or a file browser's.
-        if strangers := sorted(p.name for p in folder.iterdir() if not p.name.startswith(".")):
-            raise InputError(
-                f"{folder} is not a run, and holds {strangers[0]}. Choose a new or empty --out."
-            )
+    # Hidden files are ours, from a run killed as it began, or a file browser's.
+    elif strangers := sorted(path.name for path in folder.glob("[!.]*")):
+        raise InputError(
+            f"{folder} is not a run, and holds {strangers[0]}. Choose a new or empty --out."
+        )

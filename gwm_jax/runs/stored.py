@@ -12,13 +12,14 @@ import numpy as np
 
 from gwm_jax.data import Transitions
 from gwm_jax.data.indexed import index
-from gwm_jax.data.splits import Split, draw_split, infer_kind
+from gwm_jax.data.splits import Split, infer_kind, splits_of
+from gwm_jax.data.stacking import stack_frames
 from gwm_jax.errors import InputError
+from gwm_jax.evaluation import scores
 from gwm_jax.groups import LatentGroup
 from gwm_jax.methods import METHODS
 from gwm_jax.methods.base import Plugins
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.runs import evaluation
 from gwm_jax.runs.folder import Record
 from gwm_jax.training.checkpoints import load_tree
 
@@ -64,13 +65,15 @@ def evaluate(
     run: str | os.PathLike[str],
     data: Transitions | None = None,
     *,
+    candidates: int | None = None,
     latent: LatentGroup | None = None,
     encoder: nn.Module | None = None,
 ) -> dict[str, Any]:
     """A run's metrics, shaped like metrics.json. Nothing is written.
 
     Without `data` these are the stored ones. The run's own data is scored again under each seed's
-    split. Any other data is scored whole, as "test". `latent` and `encoder` are as for `load`.
+    split. Any other data is scored whole, as "test". `candidates` replaces the run's setting of
+    that name. `latent` and `encoder` are as for `load`.
     """
     folder = Path(run)
     Record.read(folder)
@@ -78,21 +81,25 @@ def evaluate(
         raise _unfinished(folder)
     stored = json.loads((folder / "metrics.json").read_text())
     if data is None:
+        if candidates is not None:
+            raise InputError("--candidates scores the run again, so it needs --data too.")
         return stored
     record, models = _load_models(folder, Plugins(latent, encoder))
+    config = record.config.replace({} if candidates is None else {"candidates": candidates})
+    data = stack_frames(data, config.stack)
     if data.frames.shape[1:] != record.observations.shape:
         raise InputError(
             f"'obs' has shape {data.frames.shape[1:]}, but the run was trained on "
             f"{record.observations.shape}. Store observations as they were in training."
         )
-    config, indexed = record.config, index(data, record.actions)
+    indexed = index(data, record.actions)
     if indexed.fingerprint == record.data:
-        splits = [draw_split(indexed, config.split, config.holdout, s) for s in stored["seeds"]]
+        splits = splits_of(indexed, config)
     else:
         config = config.replace({"split": infer_kind(indexed)})
         splits = [Split(train=np.arange(0), test=np.arange(len(indexed)))] * len(models)
     about = {name: stored[name] for name in ("seeds", "status", "restart", "actions")}
-    return about | evaluation.measure(models, config, data, indexed, splits)
+    return about | scores.measure(models, config, data, indexed, splits)
 
 
 def models_of(record: Record, plugins: Plugins, stacked: Any) -> list[WorldModel]:

@@ -97,11 +97,7 @@ def compile_chunk(phase: Phase, length: int, layout: Layout) -> Callable[..., tu
             key = jax.random.wrap_key_data(key, impl="threefry2x32")
             return one_member(state, key, Inputs(inputs.shared, own), start, stop)
 
-        import os
-
-        if os.environ.get("VMAP"):
-            return jax.vmap(member)((state, keys, inputs.own))
-        return jax.lax.map(member, (state, keys, inputs.own))
+        return jax.vmap(member)((state, keys, inputs.own))
 
     split, whole = PartitionSpec("members"), PartitionSpec()
     return jax.jit(

@@ -10,8 +10,8 @@ from gwm_jax.config import Config
 from gwm_jax.data import Transitions
 from gwm_jax.data.indexed import Indexed
 from gwm_jax.data.splits import Split
+from gwm_jax.evaluation import geometry, scoring
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.runs import geometry, scoring
 
 _MAX_STATES = 20_000
 _SEVERAL_STEPS = 5

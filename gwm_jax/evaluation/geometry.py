@@ -10,9 +10,9 @@ import scipy.optimize
 from gwm_jax import metrics
 from gwm_jax.data import Transitions
 from gwm_jax.data.indexed import Indexed
+from gwm_jax.evaluation import scoring
 from gwm_jax.groups import LatentGroup
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.runs import scoring
 from gwm_jax.training.checkpoints import json_numbers
 
 _SAMPLE = 10_000

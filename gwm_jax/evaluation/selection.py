@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from gwm_jax.data.indexed import Indexed
+from gwm_jax.evaluation import scoring
+from gwm_jax.evaluation.geometry import spread
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.runs import scoring
-from gwm_jax.runs.geometry import spread
 from gwm_jax.training.checkpoints import Log
 
 _STATUSES = ("ok", "collapsed", "diverged")

@@ -1,0 +1,1 @@
+"""Programs that make the published figures. Run one as `python -m experiments.NAME`."""

@@ -1,0 +1,79 @@
+"""What every experiment shares: its flags, its runs and its tables."""
+
+import json
+import platform
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import app, flags
+
+from gwm_jax.cli import process
+from gwm_jax.files import write_text
+
+OUT = flags.DEFINE_string("out", "runs/experiments", "Where results go. The same one resumes.")
+QUICK = flags.DEFINE_bool("quick", False, "A few steps of everything, to see that it runs.")
+ONLY = flags.DEFINE_list("only", [], "Make only the rows whose names contain one of these.")
+
+Row = dict[str, Any]
+
+
+class Results:
+    """One experiment's rows. Each is stored when it is made, and never made twice."""
+
+    def __init__(self, name: str) -> None:
+        self.folder = Path(OUT.value) / (name + "_quick" * QUICK.value)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.rows: dict[str, Row] = {}
+
+    def add(self, name: str, make: Callable[..., Row], *arguments: Any, **options: Any) -> None:
+        """Adds the row `make(folder, *arguments, **options)`, with the seconds that it took."""
+        path = self.folder / f"{name}.json"
+        if not path.exists():
+            if ONLY.value and not any(part in name for part in ONLY.value):
+                return
+            start = time.perf_counter()
+            row = make(self.folder / name, *arguments, **options)
+            row |= {"seconds": time.perf_counter() - start, "hardware": hardware()}
+            write_text(path, json.dumps(row, indent=1))
+        self.rows[name] = json.loads(path.read_text())
+
+    def publish(self, columns: Mapping[str, Callable[[Row], Any]], prefix: str = "") -> None:
+        """Prints and stores a Markdown table of the rows whose names begin with `prefix`."""
+        lines = [["row", *columns], ["---"] * (len(columns) + 1)]
+        for name, row in self.rows.items():
+            if name.startswith(prefix):
+                lines.append([name, *(str(cell(row)) for cell in columns.values())])
+        text = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        write_text(self.folder / f"{prefix or 'table'}.md", text)
+        print(text)
+
+
+def spread(values: Sequence[float | None] | None, digits: int = 1) -> str:
+    """The mean ± the standard deviation, with the range if the seeds differ."""
+    if not values:
+        return ""
+    array = np.array(values, float)
+    mean, deviation, least, most = (
+        f"{x:.{digits}f}" for x in (array.mean(), array.std(), array.min(), array.max())
+    )
+    return mean if least == most else f"{mean} ± {deviation} ({least} to {most})"
+
+
+def hardware() -> str:
+    return f"{process.cores()} cores, {platform.machine()}"
+
+
+def launch(main: Callable[[], None]) -> None:
+    """Parses the flags, sets JAX up as `gwm` does, and calls `main`."""
+
+    def configured(argv: Sequence[str]) -> None:
+        if argv[1:]:
+            raise app.UsageError(f"{argv[1]!r} is not a flag.")
+        process.configure_logging()
+        process.configure_jax()
+        main()
+
+    app.run(configured)

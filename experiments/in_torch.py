@@ -1,0 +1,123 @@
+"""The default models in plain PyTorch, as a careful user would write them, to time against."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def _linear(layer: Mapping[str, Any]) -> nn.Linear:
+    result = nn.Linear(*layer["kernel"].shape)
+    weights = {"weight": layer["kernel"].T, "bias": layer["bias"]}
+    result.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+    return result
+
+
+def _mlp(layers: Mapping[str, Any], activation: nn.Module, ends_linear: bool) -> nn.Sequential:
+    parts = [part for name in sorted(layers) for part in (_linear(layers[name]), activation)]
+    return nn.Sequential(*parts[: -1 if ends_linear else None])
+
+
+class _Strips(nn.Module):
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.gelu = nn.GELU("tanh")
+        self.strip, self.pair = _linear(params["Dense_0"]), _linear(params["Dense_1"])
+        self.mlp = _mlp(params["MLP_0"], self.gelu, False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        count = len(x)
+        x = self.gelu(self.strip(x.reshape(-1, self.strip.in_features)))
+        x = self.gelu(self.pair(x.reshape(-1, self.pair.in_features)))
+        return self.mlp(x.reshape(count, -1))
+
+
+class GroupModel(nn.Module):
+    """The group model on S1 × R². `forward` is the main phase's loss once its ramps have ended."""
+
+    def __init__(self, config: Mapping[str, Any], variables: Mapping[str, Any]) -> None:
+        super().__init__()
+        params, constants = variables["params"], variables["constants"]
+        self.config = config
+        self.encoder = (
+            _Strips(params["encoder"])
+            if config["encoder"] == "strips"
+            else _mlp(params["encoder"]["MLP_0"], nn.Tanh(), False)
+        )
+        self.to_raw = _linear(params["to_raw"])
+        self.delta = _mlp(params["step"]["MLP_0"], nn.Tanh(), True)
+        self.constant = nn.Parameter(torch.tensor(params["step"]["constant"]))
+        for name, value in {**constants["rescale_obs"], **constants["step"]}.items():
+            self.register_buffer(name, torch.tensor(value))
+        self.penalised = 1 - self.moves * (1 - self.rests)
+
+    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
+        """For runs of frames (L + 1, R, ...) and actions (L, R)."""
+        config, weights = self.config, self.config["losses"]
+        raw = self.to_raw(self.encoder((obs.flatten(0, 1) - self.centre) * self.gain))
+        z = torch.cat([functional.normalize(raw[:, :2]), raw[:, 2:]], 1).view(*obs.shape[:2], -1)
+        before, after, taken = z[:-1].flatten(0, 1), z[1:].flatten(0, 1), action.flatten()
+        predicted, step = self._predict(before, taken)
+        total = weights["infonce"] * self._infonce(predicted, after, config["temperature"], taken)
+        moved = torch.linalg.vector_norm(after - before, dim=1)
+        total = total + weights["volume"] * torch.relu(moved - config["volume_radius"]).mean()
+        if "transition" in weights:
+            total = total + weights["transition"] * (predicted - after).square().sum(1).mean()
+        if "disentanglement" in weights:
+            penalty = (step.abs() * self.penalised[taken]).sum(1).mean()
+            total = total + weights["disentanglement"] * penalty
+        if "rollout" in weights:
+            starts = len(z) - config["horizon"]
+            end = z[:starts].flatten(0, 1)
+            for k in range(config["horizon"]):
+                end = self._predict(end, action[k : k + starts].flatten())[0]
+            true = z[config["horizon"] :].flatten(0, 1)
+            total = total + weights["rollout"] * self._infonce(
+                end, true, config["rollout_temperature"]
+            )
+        return total
+
+    def _predict(self, z: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        one_hot = functional.one_hot(action, len(self.start)).float()
+        heads = self.delta(torch.cat([z, one_hot], 1)).view(len(z), *self.start.shape)
+        step = heads[torch.arange(len(z)), action] * self.varies
+        step = (step + (self.start + self.learns * self.constant)[action]) * self.moves[action]
+        cos, sin, x, y = step[:, :1].cos(), step[:, :1].sin(), z[:, :1], z[:, 1:2]
+        return torch.cat([x * cos - y * sin, x * sin + y * cos, z[:, 2:] + step[:, 1:]], 1), step
+
+    def _infonce(
+        self, predicted: Tensor, target: Tensor, temperature: float, action: Tensor | None = None
+    ) -> Tensor:
+        if self.config["distance"] == "squared":
+            logits = (predicted[:, None] - target).square().sum(2) / -temperature
+        else:
+            logits = torch.cdist(predicted, target) / -temperature
+        if action is not None:
+            logits = logits.masked_fill(action[:, None] != action, -math.inf)
+        labels = torch.arange(len(logits))
+        loss = functional.cross_entropy(logits, labels)
+        if self.config["symmetric"]:
+            loss = (loss + functional.cross_entropy(logits.T, labels)) / 2
+        return loss
+
+
+def train_step(model: nn.Module, config: Mapping[str, Any], is_compiled: bool) -> Any:
+    """A function that makes one update from a batch, and returns the loss before it."""
+    loss_of = torch.compile(model) if is_compiled else model
+    optimizer = torch.optim.AdamW(
+        model.parameters(), config["learning_rate"], weight_decay=config["weight_decay"], fused=True
+    )
+
+    def step(*batch: np.ndarray) -> Tensor:
+        optimizer.zero_grad()
+        loss = loss_of(*map(torch.from_numpy, batch))
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), config["clip"], foreach=True)
+        optimizer.step()
+        return loss.detach()
+
+    return step

@@ -1,0 +1,70 @@
+"""A circle that the data shows, and how to tell a new one from a harmonic of the others."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+# Below this, a residual is rounding error and the mode is exact.
+EXACT = 1e-5
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Mode:
+    """One circle of the world."""
+
+    turns: np.ndarray  # (A,) radians by action; exactly 0 where an action leaves it alone
+    residual: float  # half the mean of |f(s') − exp(iθ_a) f(s)|², where |f|² has mean 1
+    values: np.ndarray  # (F,) f at each frame; 0 where it is unknown
+
+    @property
+    def period(self) -> float:
+        """2π over the smallest non-zero turn."""
+        return math.tau / np.abs(self.turns[self.turns != 0]).min()
+
+
+def independent(modes: list[Mode], limit: int, refine: Callable[[Mode], Mode]) -> list[Mode]:
+    """Up to `limit` of `modes`, each put through `refine`, of which none combines the others."""
+    circles: list[Mode] = []
+    while modes and len(circles) < limit:
+        best = min(m.residual for m in modes)
+        peers = [m for m in modes if m.residual <= 3 * best + EXACT]
+        # A harmonic fits as well as its fundamental, but turns further.
+        slowest = min(peers, key=lambda m: round(float(np.linalg.norm(m.turns)), 6))
+        circles.append(_oriented(refine(slowest)))
+        modes = [m for m in modes if m is not slowest and not _is_harmonic(m, circles)]
+    return [circle for circle in circles if circle.turns.any()]
+
+
+def clean_turns(turns: np.ndarray, residual: float) -> np.ndarray:
+    """Sets to 0 the turns that are too small to tell from the fit's own error."""
+    size = np.abs(turns)
+    floor = max(1e-3, min(0.1 * size.max(), 0.3 * math.sqrt(residual)))
+    return np.where(size > floor, turns, 0.0)
+
+
+def _oriented(mode: Mode) -> Mode:
+    """The mode or its mirror image: the one that the first action to move it turns forwards."""
+    if mode.turns[np.argmax(mode.turns != 0)] >= 0:
+        return mode
+    return Mode(-mode.turns + 0.0, mode.residual, mode.values.conj())
+
+
+def _is_harmonic(mode: Mode, circles: list[Mode]) -> bool:
+    """Whether the mode's turns are whole multiples of the circles' turns, added up."""
+    basis = np.stack([circle.turns for circle in circles])
+    tolerance = 0.02 + 0.3 * math.sqrt(mode.residual)
+    return any(
+        (np.abs(np.angle(np.exp(1j * (k @ basis - mode.turns)))).max(1) < tolerance).any()
+        for k in _multiples(circles)
+    )
+
+
+def _multiples(circles: list[Mode]) -> Iterator[np.ndarray]:
+    """Tables of integer combinations (n, circles), mixing up to three circles at a time."""
+    reach = [min(math.ceil(c.period / 2), 32) if c.turns.any() else 0 for c in circles]
+    for mixed in itertools.combinations(range(len(circles)), min(3, len(circles))):
+        ranges = [np.arange(-r, r + 1) if i in mixed else [0] for i, r in enumerate(reach)]
+        yield np.stack(np.meshgrid(*ranges), axis=-1).reshape(-1, len(circles))

@@ -1,0 +1,178 @@
+"""Circles by dead reckoning, for states that never repeat and for continuous actions.
+
+Along a run, a circle's angle is its first value plus the sum of the turns. So the f that we seek,
+turned back by that sum, stands still. Over one step a poor linear fit to pixels drowns this in
+noise, and any slow function passes for a circle. Over hundreds of steps neither happens.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+import scipy.sparse
+
+from gwm_jax.discovery.features import whitened, with_random_features
+from gwm_jax.discovery.modes import Mode, clean_turns, independent
+
+MAX_TRANSITIONS = 40_000
+_SEARCH_FEATURES = 96
+_STARTS = 12
+_LENGTHS = (1, 4, 16, 64, 256)
+_MAX_RESIDUAL = 0.3
+
+
+class _Runs(NamedTuple):
+    """Consecutive transitions in runs, with the M frames of all runs laid end to end."""
+
+    frame: np.ndarray  # (M,)
+    travel: np.ndarray  # (M, A) the sum of the actions since the run began, less its mean
+    run: np.ndarray  # (M,) which run
+    size: np.ndarray  # (R,) frames in each run
+
+    def sums(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """Each run's sum of `weights` (M,) times `values` (M, ...)."""
+        weights = np.ones(len(self.run), np.float32) if weights is None else weights
+        layout = weights, np.arange(len(self.run)), np.append(0, np.cumsum(self.size))
+        return scipy.sparse.csr_array(layout) @ values
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        """`values` (M, K) less their mean over each run."""
+        return values - (self.sums(values) / self.size[:, None].astype(values.dtype))[self.run]
+
+
+def find_circles(
+    features: np.ndarray,
+    source: np.ndarray,
+    target: np.ndarray,
+    action: np.ndarray,
+    limit: int,
+) -> list[Mode]:
+    """Up to `limit` independent circles, each turned by `action @ turns`.
+
+    Args:
+        features: (F, D), one row for each frame that the transitions name.
+        source: (N,) the frame before each transition, in order of time.
+        target: (N,) the frame after it.
+        action: (N, A) one-hot rows, or continuous actions with a deviation near 1.
+        limit: stop after so many.
+    """
+    rng = np.random.default_rng(0)
+    rows = np.concatenate([source, target])
+    white = whitened(with_random_features(features, rng), rows, rng, np.float32)
+    moment = white[source].T @ white[target]
+    slow = white @ np.linalg.eigh(moment + moment.T)[1][:, -_SEARCH_FEATURES:]
+    ladder = [_cut(source, target, action, length) for length in _LENGTHS]
+    ladder = [b for a, b in zip([None, *ladder], ladder, strict=False) if _is_longer(b, a)]
+
+    def follow(turns: np.ndarray) -> Mode | None:
+        """Goes from the shortest runs that wind enough to the longest that keep in phase."""
+        spreads = [np.var(runs.travel @ turns) for runs in ladder]
+        best = None
+        for runs in ladder[min(np.searchsorted(spreads, 2), len(ladder) - 1) :]:
+            for _ in range(3):
+                phasors = _unit(_steadiest(slow, runs, turns))
+                turns, residual = _fit_turns(phasors, runs, turns)
+            if residual > _MAX_RESIDUAL:
+                break
+            best = runs, Mode(turns, residual, phasors)
+        return best and _polished(white, *best)
+
+    starts = _starts(slow[source], slow[target], action)
+    modes: list[Mode] = []
+    for turns in starts:
+        if not any(_is_near(turns, mode.turns, 0.25) for mode in modes):
+            modes += filter(None, [follow(turns)])
+    return independent(modes, limit, lambda mode: mode)
+
+
+def _cut(source: np.ndarray, target: np.ndarray, action: np.ndarray, length: int) -> _Runs:
+    """Runs of at most `length` transitions."""
+    row = np.arange(len(source))
+    begins = np.append(True, source[1:] != target[:-1])
+    run = np.cumsum((row - np.maximum.accumulate(row * begins)) % length == 0) - 1
+    frame, steps = np.zeros(len(row) + run[-1] + 1, int), np.zeros((len(row) + run[-1] + 1, 1))
+    steps = np.tile(steps, action.shape[1])
+    frame[row + run], frame[row + run + 1], steps[row + run + 1] = source, target, action
+    size = np.bincount(run) + 1
+    runs = _Runs(frame, steps.cumsum(axis=0), np.repeat(np.arange(len(size)), size), size)
+    return runs._replace(travel=runs.centred(runs.travel))
+
+
+def _is_longer(runs: _Runs, shorter: _Runs | None) -> bool:
+    return shorter is None or len(runs.size) < 0.8 * len(shorter.size)
+
+
+def _is_near(a: np.ndarray, b: np.ndarray, share: float) -> bool:
+    return bool(min(np.linalg.norm(a - b), np.linalg.norm(a + b)) < share * np.linalg.norm(b))
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    return np.exp(1j * np.angle(values))
+
+
+def _starts(before: np.ndarray, after: np.ndarray, action: np.ndarray) -> list[np.ndarray]:
+    """Rough turns, from the eigenvectors of the least-squares map of each kind of step."""
+    vectors = []
+    for is_taken in (action > action.mean(axis=0)).T[:16]:
+        x, y = before[is_taken], after[is_taken]
+        values, basis = np.linalg.eig(np.linalg.pinv(x.T @ x, 1e-5, hermitian=True) @ (x.T @ y))
+        # By how much of the function survives a step, against how far the step turns it.
+        merit = np.where(values.imag > 0, np.abs(values.imag) / (1.001 - np.abs(values)), -1)
+        vectors.append(basis[:, np.argsort(-np.abs(merit) * (merit > 0))[:_STARTS]])
+    weights = np.hstack(vectors).astype(np.complex64)
+    f, g = (x[:: 1 + len(x) // 10_000] @ weights for x in (before, after))
+    action = action[:: 1 + len(action) // 10_000]
+    scored = []
+    for overlap in (g * f.conj()).T:
+        root = np.sqrt(np.abs(overlap))
+        turns = np.linalg.lstsq(action * root[:, None], np.angle(overlap) * root)[0]
+        unexplained = np.average(1 - np.cos(np.angle(overlap) - action @ turns), weights=root**2)
+        scored.append((unexplained / max(np.mean(np.square(action @ turns)), 1e-9) ** 0.75, turns))
+    starts: list[np.ndarray] = []
+    for _, turns in sorted(scored, key=lambda pair: pair[0]):
+        if np.abs(turns).max() > 1e-3 and not any(_is_near(turns, s, 0.15) for s in starts):
+            starts.append(turns)
+    return starts[:_STARTS]
+
+
+def _steadiest(features: np.ndarray, runs: _Runs, turns: np.ndarray) -> np.ndarray:
+    """The linear function (F,) that stands stillest when it is turned back along the runs."""
+    phase, x = (runs.travel @ turns).astype(np.float32), features[runs.frame]
+    sums = runs.sums(x, np.cos(phase)) - 1j * runs.sums(x, np.sin(phase))
+    matrix = sums.conj().T @ (sums / runs.size[:, None].astype(np.float32))
+    weights = scipy.linalg.eigh(matrix, subset_by_index=[len(matrix) - 1] * 2)[1][:, 0]
+    return features @ weights.real + 1j * (features @ weights.imag)
+
+
+def _fit_turns(phasors: np.ndarray, runs: _Runs, turns: np.ndarray) -> tuple[np.ndarray, float]:
+    """The turns, near these, that best explain unit `phasors` (F,), and their residual."""
+    along = phasors[runs.frame]
+
+    def residual(turns: np.ndarray) -> tuple[float, np.ndarray]:
+        turned_back = along * np.exp(-1j * (runs.travel @ turns))
+        error = turned_back * _unit(runs.sums(turned_back)).conj()[runs.run]
+        return 1 - error.real.mean(), -error.imag @ runs.travel / len(error)
+
+    best = scipy.optimize.minimize(residual, turns, jac=True, method="L-BFGS-B", tol=1e-7)
+    return best.x, max(float(best.fun), 0.0)
+
+
+def _polished(white: np.ndarray, runs: _Runs, mode: Mode) -> Mode | None:
+    """The mode refitted on all the features, with reckoned values; None if it is no circle."""
+    x, turns, phasors = white[runs.frame], mode.turns, mode.values
+    for _ in range(3):
+        reckoned = np.exp(1j * (runs.travel @ turns))
+        reckoned *= _unit(runs.sums(phasors[runs.frame] * reckoned.conj()))[runs.run]
+        fitted = white @ (x.T @ np.stack([reckoned.real, reckoned.imag], 1).astype(np.float32))
+        phasors = _unit(fitted @ [1, 1j])
+        turns, residual = _fit_turns(phasors, runs, turns)
+    # A line can be wound round a circle at any pitch. Unlike a circle, it can be unwound too.
+    x, phase = runs.centred(x), runs.travel @ turns
+    slope = np.linalg.pinv(x.T @ x, 1e-6, hermitian=True) @ (x.T @ phase.astype(np.float32))
+    if np.mean(np.square(phase - x @ slope)) < 5 * residual + 1e-3 * math.sqrt(phase.var()):
+        return None
+    values = np.zeros(len(white), complex)
+    values[runs.frame] = reckoned
+    return Mode(clean_turns(turns, residual), residual, values)

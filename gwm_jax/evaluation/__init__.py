@@ -1,0 +1,1 @@
+"""Judging trained models on data: ranking, geometry and health."""

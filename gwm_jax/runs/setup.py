@@ -1,0 +1,117 @@
+"""Everything that a run settles before its first update."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from gwm_jax import recipes
+from gwm_jax.config import Config
+from gwm_jax.data import Transitions
+from gwm_jax.data.formats import ActionFormat
+from gwm_jax.data.indexed import Indexed, index
+from gwm_jax.data.splits import Split, splits_of
+from gwm_jax.data.stacking import stack_frames
+from gwm_jax.envs import World
+from gwm_jax.envs import world as worlds
+from gwm_jax.errors import InputError
+from gwm_jax.methods import METHODS
+from gwm_jax.methods.base import Experience, Plan, Plugins, Snapshot
+from gwm_jax.runs import arguments
+from gwm_jax.runs.folder import Record
+from gwm_jax.runs.online import ReplayBuffer
+
+_LOG = logging.getLogger(__name__)
+
+
+class Round(NamedTuple):
+    """The data as it stands at some point of training, with each seed's split."""
+
+    given: Transitions
+    data: Indexed
+    splits: list[Split]
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """A run that is ready to plan. Fixed data has one round; the online loop has many."""
+
+    record: Record
+    plugins: Plugins
+    at: Callable[[int], Round]
+    capacity: int  # for the online loop, the most frames that it will collect
+
+    @property
+    def rounds(self) -> int:
+        return self.record.config.online_rounds or 1
+
+    def plan(self) -> Plan:
+        """The method's initial variables and phases. It is shown the training rows alone."""
+
+        def snapshot(round_: int) -> Snapshot:
+            _, data, splits = self.at(round_)
+            return Snapshot(data, [split.train for split in splits])
+
+        config, method = self.record.config, METHODS[self.record.config.model]
+        formats = self.record.observations, self.record.actions
+        network = method.build_network(config, *formats, self.plugins)
+        experience = Experience(snapshot, self.rounds, self.capacity)
+        return method.plan(network, config, experience, self.plugins)
+
+
+@contextlib.contextmanager
+def prepare(
+    source: Transitions | World, chosen: Mapping[str, Any], plugins: Plugins, progress: bool = False
+) -> Iterator[Setup]:
+    """Collects the first data and resolves the settings. A world stays open until the exit."""
+    asked = Config().replace(chosen)
+    if isinstance(source, World):
+        brought = worlds.settings(source, asked.preset)
+        if "latent" in chosen and asked.latent != brought.get("latent"):
+            brought.pop("moves", None)  # they number the coordinates of the world's own latent
+        chosen = brought | dict(chosen)
+    elif not isinstance(source, Transitions):
+        raise InputError(f"data is a {type(source).__name__}; pass gwm.load_data(path) or a World.")
+    with _supply(source, asked, progress) as (supply, capacity):
+        first = stack_frames(supply(0), asked.stack)
+        data = index(first, ActionFormat.infer(first.action, asked.actions))
+        config = recipes.resolve(data, chosen)
+        if config.online_rounds > config.steps:
+            raise InputError(f"online_rounds is {config.online_rounds}; keep it within the steps.")
+
+        def at(round_: int) -> Round:
+            given = stack_frames(supply(round_), config.stack) if round_ else first
+            now = index(given, data.actions) if round_ else data
+            return Round(given, now, splits_of(now, config))
+
+        _announce(config, data)
+        described = arguments.describe(plugins)
+        record = Record(config, data.observations, data.actions, data.fingerprint, described)
+        yield Setup(record, plugins, at, capacity)
+
+
+@contextlib.contextmanager
+def _supply(
+    source: Transitions | World, asked: Config, progress: bool
+) -> Iterator[tuple[Callable[[int], Transitions], int]]:
+    """The data as it stands in each round, and the most frames that it can grow to."""
+    if not asked.online_rounds:
+        data = worlds.cached_data(source, progress) if isinstance(source, World) else source
+        yield lambda _: data, 0
+    elif isinstance(source, World):
+        episodes = asked.online_warmup + asked.online_rounds
+        with contextlib.closing(worlds.episode_stream(source)) as stream:
+            buffer = ReplayBuffer(stream, asked.online_warmup)
+            yield buffer.at, episodes * (worlds.episode_length(source) + 1)
+    else:
+        raise InputError("online_rounds collects as it trains, so it needs --env, not --data.")
+
+
+def _announce(config: Config, data: Indexed) -> None:
+    _LOG.info(
+        "%d transitions between %d distinct observations of shape %s; %d %s action%s.",
+        *(len(data), len(data.states()), data.observations.shape, data.actions.width),
+        *(config.actions, "s" if data.actions.is_discrete else " dimensions"),
+    )
+    _LOG.info("Split: %s, with %g%% held out.", config.split, 100 * config.holdout)

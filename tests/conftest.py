@@ -1,0 +1,65 @@
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import gwm_jax as gwm
+
+
+def pytest_configure(config):
+    jax.config.update("jax_num_cpu_devices", 2)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests share compiled programs with each other, and never with the user's cache."""
+    base = tmp_path_factory.getbasetemp()
+    cache = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache))
+        jax.config.update("jax_compilation_cache_dir", str(cache / "gwm_jax" / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        yield
+
+
+@pytest.fixture(scope="session")
+def gwm_command():
+    """Runs `gwm` in a new process."""
+
+    def run(*arguments, status=0, **options):
+        command = [sys.executable, "-m", "gwm_jax", *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, **options)
+        assert result.returncode == status, result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def lattice():
+    """Makes every transition of a grid that wraps, as one-hot rows. `steps` is (actions, axes)."""
+
+    def make(sizes, steps=None, walls=()):
+        steps = np.eye(len(sizes), dtype=int) if steps is None else np.array(steps)
+        state = np.repeat(list(np.ndindex(*sizes)), len(steps), axis=0)
+        action = np.arange(len(state)) % len(steps)
+        moved = state + steps[action]
+        is_walled = np.isin(range(len(sizes)), walls)
+        moved = np.where(is_walled, moved.clip(0, np.array(sizes) - 1), moved % sizes)
+        obs, next_obs = (
+            np.hstack([np.eye(n)[column] for n, column in zip(sizes, s.T, strict=True)])
+            for s in (state, moved)
+        )
+        return {"obs": obs, "action": action, "next_obs": next_obs}
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def torus_run(tmp_path_factory):
+    """A finished run of two seeds on the 5×5 torus, in a folder."""
+    folder = tmp_path_factory.mktemp("torus") / "run"
+    return gwm.train(gwm.World("torus"), seeds=2, steps=400, out=folder)

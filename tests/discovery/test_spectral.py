@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+import gwm_jax as gwm
+from gwm_jax.data.indexed import index
+from gwm_jax.data.splits import draw_split
+from gwm_jax.discovery.spectral import find_circles
+
+
+def circles(arrays, holdout=0.25, seed=0, limit=4):
+    data = index(gwm.Transitions(**arrays))
+    rows = draw_split(data, "pairs", holdout, seed).train
+    transitions = data.source[rows], data.target[rows], data.action[rows]
+    modes = find_circles(data.frames[:], *transitions, data.actions.width, limit)
+    return sorted((round(m.period, 1), np.flatnonzero(m.turns).tolist()) for m in modes)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_periods_and_actions_with_half_the_pairs_missing(lattice, seed):
+    assert circles(lattice([12, 12]), 0.5, seed) == [(12, [0]), (12, [1])]
+
+
+def test_a_dense_mix_of_three_circles(lattice):
+    arrays, mix = lattice([3, 4, 6]), np.random.default_rng(0).normal(size=(13, 20))
+    arrays |= {name: arrays[name] @ mix for name in ("obs", "next_obs")}
+    assert circles(arrays) == [(3, [0]), (4, [1]), (6, [2])]
+
+
+def test_inverse_and_idle_actions(lattice):
+    assert circles(lattice([7, 5], [[0, 1], [0, 0], [-1, 0], [1, 0]])) == [(5, [0]), (7, [2, 3])]
+
+
+def test_a_walled_axis_is_no_circle(lattice):
+    steps = [[1, 0], [-1, 0], [0, 1], [0, -1]]
+    assert circles(lattice([6, 8], steps, walls=[1])) == [(6, [0, 1])]
+    assert circles(lattice([6, 8], steps, walls=[0, 1])) == []

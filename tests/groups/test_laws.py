@@ -1,0 +1,122 @@
+"""One suite for every group. Add a new one to GROUPS and it inherits all of it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from gwm_jax import groups
+
+SPECS = ["S1", "S1(360)", "R1", "R3", "T2", "S1xR2"]
+LATENTS = {spec: groups.parse(spec) for spec in SPECS}
+LATENTS |= {f"{s} embedded": g.embedded() for s, g in LATENTS.items() if g.embedded() != g}
+GROUPS = LATENTS
+
+every_group = pytest.mark.parametrize("group", GROUPS.values(), ids=GROUPS)
+every_latent = pytest.mark.parametrize("group", LATENTS.values(), ids=LATENTS)
+
+
+def samples(group, count, shape=(20,)):
+    return [group.sample(key, shape) for key in jax.random.split(jax.random.key(0), count)]
+
+
+def assert_same(group, a, b):
+    if isinstance(group, groups.LatentGroup):
+        a, b = group.features(a), group.features(b)
+    np.testing.assert_allclose(*jnp.broadcast_arrays(a, b), atol=2e-4, rtol=2e-4)
+
+
+@every_group
+@pytest.mark.parametrize("shape", [(), (4, 5)])
+def test_axioms(group, shape):
+    a, b, c = samples(group, 3, shape)
+    compose, identity = jax.jit(group.compose), group.identity()
+    assert a.shape == (*shape, group.size)
+    assert_same(group, compose(a, identity), a)
+    assert_same(group, compose(identity, a), a)
+    assert_same(group, compose(a, group.inverse(a)), identity)
+    assert_same(group, compose(group.inverse(a), a), identity)
+    assert_same(group, compose(compose(a, b), c), compose(a, compose(b, c)))
+
+
+@every_group
+def test_samples_differ_and_groups_are_static(group):
+    assert len(np.unique(samples(group, 1)[0], axis=0)) > 1
+    result = jax.jit(lambda g: g.identity(), static_argnums=0)(group)
+    np.testing.assert_array_equal(result, group.identity())
+
+
+@every_latent
+def test_declared_sizes(group):
+    point = group.from_raw(jax.random.normal(jax.random.key(1), (3, group.raw_size)))
+    assert point.shape == (3, group.size) == (3, len(group.periods))
+    assert point.dtype == jnp.float32
+    assert group.features(point).shape == (3, group.feature_size)
+    assert_same(group, group.compose(point, group.inverse(point)), group.identity())
+
+
+@every_latent
+@pytest.mark.parametrize("scale", [0.0, 1e-6, 1.0])
+def test_a_step_is_composition_with_its_exponential(group, scale):
+    (point,) = samples(group, 1)
+    step = scale * jax.random.normal(jax.random.key(1), (20, group.step_size))
+    assert_same(group, group.move(point, step), group.compose(point, group.exp(step)))
+    assert_same(group, group.move(point, 0 * step), point)
+
+
+@every_latent
+@pytest.mark.parametrize("metric", ["l1", "l2"])
+def test_distance_is_a_metric(group, metric):
+    a, b, c = samples(group, 3)
+    ab, bc, ac = (group.distance(x, y, metric) for x, y in ((a, b), (b, c), (a, c)))
+    np.testing.assert_allclose(group.distance(a, a, metric), 0, atol=1e-5)
+    np.testing.assert_allclose(ab, group.distance(b, a, metric), rtol=1e-5, atol=1e-5)
+    assert (ab[(a != b).any(-1)] > 0).all()
+    assert (ac <= (ab + bc) * (1 + 1e-5) + 1e-5).all()
+
+
+@every_latent
+@pytest.mark.parametrize("metric", ["l1", "l2", "squared"])
+def test_pairwise_distance_and_its_gradient_match_distance(group, metric):
+    a, b = samples(group, 2, (6,))
+    weights = jnp.arange(24.0).reshape(6, 4) / 24
+    results = [
+        jax.jit(jax.value_and_grad(lambda a, b, f=f: jnp.sum(weights * f(a, b[:4])), (0, 1)))(a, b)
+        for f in (
+            lambda a, b: group.pairwise_distance(a, b, metric),
+            lambda a, b: group.distance(a[:, None], b[None], metric),
+        )
+    ]
+    for ours, expected in zip(*map(jax.tree.leaves, results), strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-3, atol=1e-3)
+
+
+@every_latent
+@pytest.mark.parametrize("metric", ["l1", "l2", "squared"])
+def test_gradients_are_finite_at_zero_distance_the_wrap_and_half_a_turn(group, metric):
+    lengths = jnp.array([0, 1e-20, 1e-7, np.pi, -np.pi, 2 * np.pi, 180, 360])
+    directions = jnp.vstack([jnp.eye(group.step_size), jnp.ones(group.step_size)])
+    steps = (lengths[:, None, None] * directions).reshape(-1, group.step_size)
+    steps = steps[jnp.isfinite(group.exp(steps) ** 2).all(-1) & (group.exp(steps) < 1e6).all(-1)]
+    raw = jnp.stack([jnp.zeros(group.raw_size), jnp.full(group.raw_size, np.pi)])
+
+    def total(raw, steps):
+        point = group.from_raw(raw)[:, None]
+        moved = group.move(point, steps)
+        pairwise = group.pairwise_distance(moved[1], moved[1], metric)
+        return jnp.sum(group.distance(moved, point, metric)) + pairwise.sum()
+
+    for gradient in jax.jit(jax.grad(total, (0, 1)))(raw, steps):
+        assert gradient.dtype == jnp.float32
+        assert jnp.isfinite(gradient).all()
+
+
+@pytest.mark.parametrize("spec", SPECS)
+def test_the_embedded_form_is_the_same_group(spec):
+    group = groups.parse(spec)
+    space = group.embedded()
+    (point,) = samples(space, 1)
+    step = jax.random.normal(jax.random.key(1), (20, group.step_size))
+    coordinates = space.coordinates(point)
+    assert_same(group, space.coordinates(space.move(point, step)), group.move(coordinates, step))
+    np.testing.assert_allclose(space.features(point), group.features(coordinates), atol=1e-5)

@@ -1,0 +1,53 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import gwm_jax as gwm
+
+DATA = gwm.World("torus").collect()
+
+
+def test_a_circle_is_one_angle_and_an_action_turns_it(torus_run):
+    model = torus_run.model()
+    z = model.encode(DATA.obs)
+    assert z.shape == (50, 2)
+    assert np.abs(z).max() <= np.pi + 1e-6
+    np.testing.assert_allclose(model.group.distance(model.predict(z, 0), z), 2 * np.pi / 5, 1e-4)
+    assert (
+        model.group.distance(model.predict(z, DATA.action), model.encode(DATA.next_obs)).max() < 0.3
+    )
+
+
+def test_leading_axes_broadcast(torus_run):
+    model = torus_run.model()
+    z = model.encode(DATA.obs.reshape(5, 10, 10))
+    np.testing.assert_allclose(model.encode(DATA.obs[13]), z[1, 3], atol=1e-5)
+    every = model.predict(z[..., None, :], np.arange(2))
+    np.testing.assert_allclose(every[1, 3, 1], model.predict(z[1, 3], 1), atol=1e-5)
+
+
+def test_a_model_passes_through_jit_vmap_and_grad(torus_run):
+    def error(model):
+        predicted = model.predict(model.encode(DATA.obs), jnp.asarray(DATA.action))
+        return model.group.distance(predicted, model.encode(DATA.next_obs)).mean()
+
+    models = [torus_run.model(seed) for seed in range(2)]
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *models)
+    np.testing.assert_allclose(jax.jit(jax.vmap(error))(stacked), list(map(error, models)), 1e-3)
+    gradient = jnp.concatenate([g.ravel() for g in jax.tree.leaves(jax.grad(error)(models[0]))])
+    assert jnp.isfinite(gradient).all()
+    assert gradient.any()
+
+
+def test_mistakes_are_named(torus_run):
+    model = torus_run.model()
+    with pytest.raises(gwm.InputError, match=r"trained on ones of shape \(10,\)"):
+        model.encode(np.zeros((3, 9)))
+    with pytest.raises(gwm.InputError, match="never saw the action 2"):
+        model.predict(np.zeros(2), 2)
+    assert jnp.isnan(jax.jit(model.predict)(np.zeros(2), 2)).all()
+    with pytest.raises(gwm.InputError, match="no reward head"):
+        model.reward(np.zeros(2), 0)
+    with pytest.raises(gwm.InputError, match="no seed 2"):
+        torus_run.model(2)

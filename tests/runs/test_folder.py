@@ -1,0 +1,84 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import filelock
+import jax
+import numpy as np
+import pytest
+
+import gwm_jax as gwm
+
+TORUS = gwm.World("torus")
+
+
+def test_a_folder_holds_what_the_run_returned(torus_run):
+    names = {path.name for path in torus_run.path.iterdir()}
+    assert {"config.json", "checkpoints", "log.jsonl", "report.html", "metrics.json"} <= names
+    assert json.loads((torus_run.path / "metrics.json").read_text()) == torus_run.metrics
+    jax.tree.map(np.testing.assert_array_equal, gwm.load(torus_run.path, 1), torus_run.model(1))
+
+
+def test_evaluate_scores_the_same_split_again_and_new_data_whole(torus_run):
+    assert gwm.evaluate(torus_run.path, TORUS.collect()) == torus_run.metrics
+    walk = gwm.evaluate(torus_run.path, gwm.World("torus", transitions=500).collect())
+    assert walk["test"]["mrr_5_steps"] == [100, 100]
+    assert "train" not in walk
+
+
+def test_evaluate_refuses_data_of_another_kind(torus_run):
+    with pytest.raises(gwm.InputError, match=r"has shape \(12,\)"):
+        gwm.evaluate(torus_run.path, gwm.World("torus", size=6).collect())
+    arrays = TORUS.collect().arrays()
+    arrays["action"][7] = 5
+    with pytest.raises(gwm.InputError, match="'action' is 5 in row 7"):
+        gwm.evaluate(torus_run.path, gwm.Transitions(**arrays))
+
+
+def test_another_run_is_refused_with_the_difference(torus_run):
+    with pytest.raises(gwm.InputError, match="steps is 400 there and 401 here"):
+        gwm.train(TORUS, seeds=2, steps=401, out=torus_run.path)
+    with pytest.raises(gwm.InputError, match="the data's fingerprint is"):
+        gwm.train(gwm.World("torus", size=4, columns=6), seeds=2, steps=400, out=torus_run.path)
+
+
+def test_a_strangers_folder_and_a_busy_one_are_refused(tmp_path):
+    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(gwm.InputError, match="Another"):
+        gwm.train(TORUS, out=tmp_path)
+    (tmp_path / "thesis.tex").touch()
+    with pytest.raises(gwm.InputError, match=r"holds thesis\.tex"):
+        gwm.train(TORUS, out=tmp_path)
+
+
+def test_a_newer_format_is_refused(torus_run, tmp_path):
+    folder = shutil.copytree(torus_run.path, tmp_path / "run")
+    record = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(record | {"format_version": 99}))
+    with pytest.raises(gwm.InputError, match="Upgrade gwm_jax"):
+        gwm.load(folder)
+
+
+def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(tmp_path):
+    script = (
+        "import sys, gwm_jax as gwm, gwm_jax.training.loop as loop; loop.CHECKPOINT_SECONDS = 0.1;"
+        "gwm.train(gwm.World('torus', goal=(0, 0)), seeds=2, steps=3000, out=sys.argv[1])"
+    )
+    killed, unbroken = tmp_path / "killed", tmp_path / "unbroken"
+    subprocess.run([sys.executable, "-c", script, unbroken], check=True)
+    for moment in ("config.json", "checkpoints/.*.partial*", "checkpoints/[12]???", "model"):
+        with subprocess.Popen([sys.executable, "-c", script, killed]) as process:
+            while not any(killed.glob(moment)) and process.poll() is None:
+                time.sleep(0.001)
+            process.kill()
+        if moment == "config.json":
+            with pytest.raises(gwm.InputError, match="has not finished"):
+                gwm.load(killed)
+    subprocess.run([sys.executable, "-c", script, killed], check=True)
+    for seed in range(2):
+        jax.tree.map(
+            np.testing.assert_array_equal, gwm.load(killed, seed), gwm.load(unbroken, seed)
+        )
+    for name in ("log.jsonl", "metrics.json"):
+        assert (killed / name).read_text() == (unbroken / name).read_text()

@@ -1,0 +1,81 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from gwm_jax.training import loop
+from gwm_jax.training.checkpoints import Checkpoints
+from gwm_jax.training.phase import Inputs, Outcome, Phase
+
+
+def counting_phase(slopes, steps, name="main", trains=("a",), noise=0.0):
+    """Plain gradient descent on slope · (a + b), which also counts its updates."""
+
+    def loss(variables, batch, inputs, done):
+        total = (inputs.own + batch) * (variables["params"]["a"] + variables["params"]["b"])
+        return Outcome(total, {"done": done}, {"count": variables["count"] + 1})
+
+    return Phase(
+        name=name,
+        steps=steps,
+        trains=trains,
+        optimizer=optax.sgd(1.0, momentum=0.5 if noise else None),
+        inputs=lambda *_: Inputs((), np.array(slopes, np.float32)),
+        sample=lambda key, _: noise * jax.random.normal(key),
+        loss=loss,
+    )
+
+
+def fit(phases, members, checkpoints=None):
+    zeros = np.zeros(len(members), np.float32)
+    return loop.fit(
+        phases, {"params": {"a": zeros, "b": zeros}, "count": zeros}, members, checkpoints
+    )
+
+
+@pytest.mark.parametrize("steps", [1, 83])
+def test_phases_make_exactly_their_updates_to_their_own_parameters(steps):
+    phases = [counting_phase([1, 2, 3], steps), counting_phase([1, 1, 1], 7, "next", ("b",))]
+    variables, log = fit(phases, [(0, 0), (1, 0), (2, 0)])
+    assert variables["params"]["a"].tolist() == [-steps, -2 * steps, -3 * steps]
+    assert variables["params"]["b"].tolist() == [-7] * 3
+    assert variables["count"].tolist() == [steps + 7] * 3
+    assert (log[-1]["phase"], log[-1]["update"]) == ("next", steps + 7)
+
+
+def test_a_member_matches_its_solo_run_beside_one_that_diverges():
+    solo = fit([counting_phase([1], 50, noise=1)], [(5, 0)])[0]["params"]["a"]
+    members = [(4, 0), (5, 0), (5, 1)]
+    together, log = fit([counting_phase([jnp.nan, 1, 1], 50, noise=1)], members)
+    assert together["params"]["a"][1] == pytest.approx(solo[0], rel=1e-6)
+    assert together["params"]["a"][2] != solo[0]
+    assert log[-1]["total"][0] is None
+
+
+def test_inputs_are_refreshed_on_time():
+    def inputs(variables, step):
+        assert variables["count"] == step
+        return Inputs((), np.float32([step]))
+
+    phase = dataclasses.replace(counting_phase([0], 25), inputs=inputs, refresh_every=10)
+    assert fit([phase], [(0, 0)])[0]["params"]["a"] == -(10 * 10 + 5 * 20)
+
+
+@pytest.mark.parametrize("saves", [1, 3, 5])
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, saves):
+    class Killed(Checkpoints):
+        def save(self, update, tree, log):
+            super().save(update, tree, log)
+            if update == saves:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    phases = [counting_phase([1, 2], 3, noise=1), counting_phase([3, 4], 4, "next", noise=1)]
+    members = [(0, 0), (1, 0)]
+    with pytest.raises(KeyboardInterrupt):
+        fit(phases, members, Killed(tmp_path))
+    resumed, unbroken = fit(phases, members, Checkpoints(tmp_path)), fit(phases, members)
+    jax.tree.map(np.testing.assert_array_equal, resumed, unbroken)
