@@ -84,8 +84,8 @@ class GroupModel(nn.Module):
     def _predict(self, z: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         one_hot = functional.one_hot(action, len(self.start)).float()
         heads = self.delta(torch.cat([z, one_hot], 1)).view(len(z), *self.start.shape)
-        step = heads[torch.arange(len(z)), action] * self.varies
-        step = (step + (self.start + self.learns * self.constant)[action]) * self.moves[action]
+        step = heads[torch.arange(len(z)), action] + self.constant[action]
+        step = (step * self.learns + self.start[action]) * self.moves[action]
         cos, sin, x, y = step[:, :1].cos(), step[:, :1].sin(), z[:, :1], z[:, 1:2]
         return torch.cat([x * cos - y * sin, x * sin + y * cos, z[:, 2:] + step[:, 1:]], 1), step
 

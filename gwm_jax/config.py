@@ -10,6 +10,8 @@ from typing import Any
 from gwm_jax.errors import InputError
 
 MAX_MEMBERS = 1024
+OBJECT_MODELS = ("howm", "cswm_n", "cswm_k", "cswm_k_copied", "cwm_n", "monet_bm")
+MODELS = ("group", *OBJECT_MODELS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,13 +32,14 @@ class Config:
     actions: str = "auto"
     stack: int = 1
     candidates: int = 1000
+    queries: int = 20_000
     online_rounds: int = 0
     online_warmup: int = 20
 
     # Networks.
     encoder: str = "mlp"
     encoder_width: int = 32
-    image_height: int = 32
+    image_height: int = 16
     image_width: int = 32
     step_width: int = 32
     step_layers: int = 1
@@ -44,6 +47,17 @@ class Config:
     embedded: bool = True
     moves: str = ""
     mask: bool = True
+
+    # Object models.
+    objects: int = 5
+    actions_per_object: int = 4
+    published_binding: bool = False
+    edge_actions: bool = True
+    layer_norm: bool = False
+    negatives: str = "episode"
+    slot_steps: int = 100
+    slot_batch_size: int = 8
+    slot_learning_rate: float = 0.2
 
     # The start.
     spectral_steps: int = 200
@@ -107,20 +121,30 @@ class Config:
 
 
 _CHOICES = {
-    "model": ("group",),
+    "model": MODELS,
     "preset": ("default", "paper"),
     "split": ("auto", "pairs", "episodes", "time", "scenes"),
     "actions": ("auto", "discrete", "continuous"),
-    "encoder": ("mlp", "strips", "paper_cnn"),
+    "encoder": (
+        "mlp",
+        "strips",
+        "paper_cnn",
+        "pixel_slots",
+        "slot_attention",
+        "feature_maps",
+        "monet",
+    ),
+    "negatives": ("episode", "scene", "batch"),
     "distance": ("l1", "l2", "squared"),
     "optimizer": ("adamw", "rmsprop"),
-    "schedule": ("cosine", "constant"),
+    "schedule": ("cosine", "constant", "halving"),
 }
 _SHARES = {"holdout", "lift", "transition_ramp", "warmup", "momentum"}
 _MAY_BE_ZERO = _SHARES | {
     "first_seed",
     "online_rounds",
     "online_warmup",
+    "slot_steps",
     "spectral_steps",
     "weight_decay",
     "clip",

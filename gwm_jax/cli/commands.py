@@ -10,7 +10,7 @@ from absl import flags
 
 import gwm_jax as gwm
 from gwm_jax.cli import process
-from gwm_jax.config import Config
+from gwm_jax.config import MODELS, Config
 from gwm_jax.errors import InputError
 
 
@@ -32,11 +32,14 @@ def _require(values: flags.FlagValues, *names: str) -> None:
 
 
 def _define_world(values: flags.FlagValues) -> None:
-    _define(values, "string", env="A world: passage, torus, minigrid or vizdoom.")
+    _define(
+        values, "string", env="A world: passage, torus, minigrid, vizdoom, shapes or rush_hour."
+    )
     _define(
         values,
         "integer",
         size="The world's size: cells along a side, or map units for vizdoom.",
+        library="The number of objects from which shapes and rush_hour make their scenes.",
         transitions="Steps of a random policy. Without it, a small world gives each pair once.",
         seed="The seed of the collected data (default 0).",
         workers="Processes that collect from a slow engine (default: one for each core).",
@@ -45,7 +48,7 @@ def _define_world(values: flags.FlagValues) -> None:
 
 
 def _world(values: flags.FlagValues) -> "gwm.World":
-    options: dict[str, Any] = {} if values.size is None else {"size": values.size}
+    options: dict[str, Any] = {n: values[n].value for n in ("size", "library") if values[n].present}
     for name, text in _assignments("option", values.option):
         options[name] = text
         with contextlib.suppress(ValueError, SyntaxError):
@@ -88,8 +91,8 @@ def _collect(values: flags.FlagValues) -> None:
 
 _TRAIN_FLAGS = {
     "string": {
-        "latent": "The latent space: S1, Tn and Rn joined by x, as in S1xR2.",
-        "model": "The method (default: group).",
+        "latent": "Factors joined by x, as in S1xR2. For objects, one slot.",
+        "model": f"The method: {', '.join(MODELS)} (default: suits the data).",
         "preset": "default, or paper for the published settings.",
         "split": "Hold out whole pairs, episodes, time or scenes (default: inferred).",
         "actions": "discrete or continuous (default: inferred).",
@@ -108,7 +111,12 @@ def _define_train(values: flags.FlagValues, argv: Sequence[str]) -> None:
     from ml_collections import config_flags
 
     _define_world(values)
-    _define(values, "string", data="A data set (.npz).", out="The run's folder; new, or to resume.")
+    _define(
+        values,
+        "string",
+        data="A data set: .npz or HDF5.",
+        out="The run's folder; new, or to resume.",
+    )
     for kind, helps in _TRAIN_FLAGS.items():
         _define(values, kind, **helps)
     _define(values, "list", losses="Weights to change, as in volume=0,entropy=0.5.")
@@ -127,7 +135,7 @@ def _train(values: flags.FlagValues) -> None:
     _require(values, "out")
     if bool(values.env) == bool(values.data):
         raise InputError("Give exactly one of --env=NAME and --data=PATH.")
-    for name in ("size", "transitions", "seed", "option"):
+    for name in ("size", "library", "transitions", "seed", "option"):
         if values.data and values[name].present:
             raise InputError(f"--{name} describes a world, so it goes with --env, not --data.")
     try:

@@ -86,6 +86,13 @@ class ActionFormat:
             return [str(index) for index in range(self.width)]
         return [f"{value:.10g}" for (value,) in self.values]
 
+    def codes(self) -> tuple[int, ...]:
+        """Each discrete action's number from 0: its stored one if some are missing."""
+        stored = np.array(self.values)[:, 0]
+        has_gaps = self.shape in ((), (1,)) and np.ptp(stored) >= self.width
+        is_usable = has_gaps and stored.min() >= 0 and stored.max() < MAX_DISCRETE_ACTIONS
+        return tuple(map(int, stored if is_usable else range(self.width)))
+
     def canonical(self, action: np.ndarray) -> np.ndarray:
         """Stored actions (N, *shape) as indices (N,), or as float32 (N, A) if continuous."""
         rows = action.reshape(len(action), -1)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -51,6 +52,19 @@ class Indexed:
         is_chosen[rows] = True
         breaks = np.concatenate([[0], np.cumsum(~(self.continues & is_chosen[1:]))])
         return rows[breaks[np.minimum(rows + length - 1, len(self))] == breaks[rows]]
+
+    def piece_starts(self, rows: np.ndarray, length: int) -> np.ndarray:
+        """Where `rows` are cut into runs of `length` that do not overlap. Remainders are left."""
+        begins = np.append(True, (np.diff(rows) > 1) | ~self.continues[rows[:-1]])
+        offset = rows - np.maximum.accumulate(rows * begins)
+        return np.intersect1d(rows[offset % length == 0], self.run_starts(rows, length))
+
+    def longest_run(self, rows: Sequence[np.ndarray], wanted: int, share: float = 0.5) -> int:
+        """The longest run, up to `wanted`, that this share of each of `rows` can begin."""
+        for length in range(wanted, 1, -1):
+            if all(len(self.run_starts(own, length)) >= share * len(own) for own in rows):
+                return length
+        return 1
 
 
 def index(data: Transitions, actions: ActionFormat | None = None) -> Indexed:

@@ -17,13 +17,12 @@ MAX_BYTES = 8 * 2**30
 _KEYS = tuple(inspect.signature(Transitions).parameters)
 
 
-def load_data(path: str | os.PathLike[str]) -> Transitions:
+def read(path: Path) -> Transitions:
     """Reads an .npz in either layout of `Transitions`. Other arrays in it are ignored.
 
     Raises:
         InputError: if the file is unreadable, holds pickles, or unpacks to more than 8 GiB.
     """
-    path = Path(path)
     arrays: dict[str, Any] = {"action": None}
     try:
         with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
@@ -57,8 +56,10 @@ def save_data(data: Transitions, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     require_new(path)
     path.parent.mkdir(parents=True, exist_ok=True)
+    # Frames that are not held in memory are drawn ones, which are mostly alike and pack well.
+    save = np.savez if isinstance(data.frames, np.ndarray) else np.savez_compressed
     with atomic_writer(path) as file:
-        np.savez(file, allow_pickle=False, **data.arrays())
+        save(file, allow_pickle=False, **data.arrays())
 
 
 def require_new(path: Path) -> None:

@@ -10,6 +10,7 @@ from gwm_jax.errors import InputError
 
 _FEW_EPISODES = 10
 _TIME_BLOCKS = 20
+_REDRAWS = 100
 
 
 class Split(NamedTuple):
@@ -48,12 +49,14 @@ def draw_split(
     none changes sides when more data is appended.
     """
     unit = _units(data, kind)
-    draws = np.random.default_rng(seed).random(unit.max() + 1)
-    if growing:
-        is_held = draws < holdout
-    else:
+    rng = np.random.default_rng(seed)
+    # An object that no training scene shows cannot be learned, so such a split is drawn again.
+    for _ in range(_REDRAWS if kind == "scenes" and data.actions.is_discrete else 1):
+        draws = rng.random(unit.max() + 1)
         count = max(1, round(holdout * len(draws))) if holdout else 0
-        is_held = np.argsort(np.argsort(draws)) < count
+        is_held = draws < holdout if growing else np.argsort(np.argsort(draws)) < count
+        if np.isin(data.action, data.action[~is_held[unit]]).all():
+            break
     if is_held.all():
         raise InputError(
             f"--holdout={holdout} with --split={kind} leaves none of {len(draws)} to train on. "

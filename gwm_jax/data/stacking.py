@@ -7,7 +7,7 @@ import numpy as np
 
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.data.indexed import index
-from gwm_jax.data.transitions import COLUMNS, Frames, Transitions
+from gwm_jax.data.transitions import Frames, Transitions
 from gwm_jax.errors import InputError
 
 
@@ -52,11 +52,10 @@ def stack_frames(data: Transitions, count: int) -> Transitions:
     rows[before], rows[before + 1] = data.obs_index, data.next_index
     first[before] = first[before + 1] = before[np.searchsorted(run, run)]
     history = np.maximum(np.c_[: len(rows)] - np.arange(count)[::-1], first[:, None])
-    states = [part for part in (data.state, data.next_state) if part is not None]
-    return Transitions(
+    state = data.replace().state
+    return data.replace(
         frames=_Stacks(data.frames, rows[history]),
         obs_index=before,
         next_index=before + 1,
-        state=np.concatenate(states)[rows] if states else None,
-        **{name: getattr(data, name) for name in COLUMNS},
+        state=None if state is None else state[rows],
     )

@@ -9,7 +9,7 @@ import numpy.typing as npt
 from gwm_jax.errors import InputError
 
 # The arrays with one row for each transition, in either layout.
-COLUMNS = ("action", "reward", "terminal", "episode", "scene")
+_COLUMNS = ("action", "reward", "terminal", "episode", "scene")
 _BLOCK_NUMBERS = 2**23
 
 
@@ -109,10 +109,18 @@ class Transitions:
         """The observation after each action, (N, ...)."""
         return self.frames[self.next_index]
 
+    def replace(self, **arrays: Any) -> "Transitions":
+        """A copy with these arrays changed, in the frames layout. Frames are shared."""
+        kept = {
+            name: getattr(self, name) for name in (*_COLUMNS, "frames", "obs_index", "next_index")
+        }
+        states = [part for part in (self.state, self.next_state) if part is not None]
+        return Transitions(**kept | {"state": np.concatenate(states) if states else None} | arrays)
+
     def arrays(self) -> dict[str, np.ndarray]:
         """The arrays by name, in the layout that was given: `Transitions(**data.arrays())`."""
         layout = ("obs", "next_obs") if self._is_pairs else ("obs_index", "next_index")
-        names = (*layout, *COLUMNS, "state", "next_state")
+        names = (*layout, *_COLUMNS, "state", "next_state")
         arrays = {name: value for name in names if (value := getattr(self, name)) is not None}
         return arrays if self._is_pairs else {"frames": self.frames[:], **arrays}
 

@@ -11,14 +11,13 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import tqdm
 
 from gwm_jax.data import Transitions, load_data, save_data
 from gwm_jax.data.npz import MAX_BYTES
 from gwm_jax.envs import episodes as rollouts
 from gwm_jax.envs.workers import exit_on_sigterm, in_order
-from gwm_jax.errors import InputError
+from gwm_jax.errors import InputError, needs_extra
 from gwm_jax.files import cache_folder
 
 _LOG = logging.getLogger(__name__)
@@ -37,6 +36,8 @@ class _Kind:
     is_slow: bool = False  # worth worker processes and a cache
 
 
+# Half of 21,000 episodes leaves 10,000 distinct candidates.
+_OBJECT_WORLD = ({"model": "howm", "holdout": 0.5}, {}, 10, 210_000)
 _KINDS = {
     "passage": _Kind("rings.Passage", {"latent": "S1"}, {"batch_size": 32}),
     "torus": _Kind("rings.Torus", {"latent": "S1xS1"}, {"batch_size": 32, "moves": "0:0 1:1"}),
@@ -49,6 +50,8 @@ _KINDS = {
         transitions=100_000,
         is_slow=True,
     ),
+    "shapes": _Kind("object_library.Shapes", *_OBJECT_WORLD),
+    "rush_hour": _Kind("object_library.RushHour", *_OBJECT_WORLD),
 }
 
 
@@ -56,9 +59,10 @@ class World:
     """A built-in world, and how much of it to collect. Needs the `envs` extra.
 
     Args:
-        name: passage, torus, minigrid or vizdoom.
+        name: passage, torus, minigrid, vizdoom, shapes or rush_hour.
         transitions: the steps of a random policy to collect. By default, a world whose states can
-            be listed gives each state-action pair once, and ViZDoom gives 100,000 steps.
+            be listed gives each state-action pair once, ViZDoom 100,000 steps and the
+            object worlds 210,000.
         seed: the same seed gives the same data.
         workers: processes for a slow engine; 0 collects in this one. They are spawned, so a script
             that uses them needs `if __name__ == "__main__"`. They do not change the data.
@@ -96,13 +100,8 @@ class World:
     def make(self) -> Any:
         """A new Gymnasium environment. Close it when done."""
         module, name = self._kind.env.split(".")
-        try:
+        with needs_extra("envs", f"The world {self.name!r}"):
             env = getattr(importlib.import_module(f"gwm_jax.envs.{module}"), name)
-        except ModuleNotFoundError as error:
-            raise InputError(
-                f"The world {self.name!r} needs the package {error.name}. Install gwm_jax with "
-                "its `envs` extra: pip install '.[envs]' in a clone."
-            ) from error
         known = inspect.signature(env).parameters
         if unknown := sorted(set(self.options) - set(known)):
             raise InputError(
@@ -115,13 +114,14 @@ class World:
         with self.make() as env:
             if self.transitions is None:
                 return rollouts.every_pair(env)
-            space = env.observation_space
-        size = self.transitions * int(np.prod(space.shape)) * space.dtype.itemsize
-        if size * (1.05 if self._kind.is_slow else 2) > MAX_BYTES:
-            raise InputError(
-                f"{self.transitions} transitions pass the limit of {MAX_BYTES / 2**30:.0f} GiB for "
-                "a data set. Collect fewer."
-            )
+            frame = env.observation_space.sample()
+            if self.transitions * frame.nbytes * (1.1 if frame.ndim == 3 else 2) > MAX_BYTES:
+                raise InputError(
+                    f"{self.transitions} transitions pass the limit of {MAX_BYTES / 2**30:.0f} GiB "
+                    "for a data set. Collect fewer."
+                )
+            if hasattr(env, "collect"):
+                return env.collect(self.transitions, self._kind.episode_length, self.seed)
         bar = tqdm.tqdm(total=self.transitions, desc="collect", disable=not progress or None)
         with bar, contextlib.closing(self._episodes(bar)) as episodes:
             data = rollouts.join(episodes, self.transitions)

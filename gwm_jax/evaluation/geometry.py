@@ -13,6 +13,7 @@ from gwm_jax.data.indexed import Indexed
 from gwm_jax.evaluation import scoring
 from gwm_jax.groups import LatentGroup
 from gwm_jax.models.world_model import WorldModel
+from gwm_jax.training.blocks import in_blocks
 from gwm_jax.training.checkpoints import json_numbers
 
 _SAMPLE = 10_000
@@ -57,7 +58,7 @@ def learned_steps(model: WorldModel, data: Indexed) -> dict[str, Any]:
     wraps = ~np.isnan(periods)
     turns, shifts = [], []
     for action in range(data.actions.width):
-        moved = scoring.in_blocks(
+        moved = in_blocks(
             lambda *batch: model.call("predict", *batch), z, np.full(len(z), action, np.int32)
         )
         change = (moved - z).astype(float)

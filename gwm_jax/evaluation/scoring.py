@@ -1,7 +1,6 @@
 """Ranking a trained model's predictions on a data set."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,20 +9,7 @@ import numpy as np
 from gwm_jax import metrics
 from gwm_jax.data.indexed import Indexed
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.samplers import padded
-
-_MAX_QUERIES = 20_000
-_BLOCK = 256
-
-
-def in_blocks(function: Callable[..., Any], *batches: Any) -> Any:
-    """`function(*batches)` on the host, in padded blocks: bounded memory and one compilation."""
-    count = len(jax.tree.leaves(batches)[0])
-    results = []
-    for at in range(0, count, _BLOCK):
-        block = jax.tree.map(lambda leaf, at=at: padded(leaf[at : at + _BLOCK], _BLOCK), batches)
-        results.append(jax.device_get(function(*block)))
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *results)
+from gwm_jax.training.blocks import in_blocks
 
 
 def take(latents: Any, rows: np.ndarray) -> Any:
@@ -53,11 +39,12 @@ def ranks(
     steps: int,
     pool: np.ndarray,
     candidates: int,
+    most: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ranks of the model's predictions, and of predicting no change.
 
     The pool is shuffled into groups of exactly `candidates`, and each prediction ranks the group
-    that holds its target. Past 20,000 predictions, a fixed random sample is scored.
+    that holds its target.
 
     Args:
         model: the model.
@@ -66,13 +53,14 @@ def ranks(
         steps: their length.
         pool: distinct frames, among them every run's last.
         candidates: at most `len(pool)`.
+        most: past so many predictions, a fixed random sample is scored.
     """
     rng = np.random.default_rng(0)
     order = rng.permutation(pool)
     position = np.zeros(data.frames.shape[0], np.int64)
     position[order] = np.arange(len(order))
     group, column = np.divmod(position[data.target[starts + steps - 1]], candidates)
-    scored = np.lexsort((rng.random(len(starts)), group))[:_MAX_QUERIES]
+    scored = np.lexsort((rng.random(len(starts)), group))[:most]
     starts, group, column = starts[scored], group[scored], column[scored]
     # The last group is filled up from the first.
     order = np.resize(order, (group.max() + 1) * candidates)

@@ -38,4 +38,4 @@ def _status(model: WorldModel, loss: float, data: Indexed, frames: np.ndarray) -
 
 @functools.partial(jax.jit, static_argnums=0)
 def _extent(group: Any, z: Any) -> jax.Array:
-    return group.pairwise_distance(z, z).mean()
+    return group.distance(z, jax.tree.map(lambda leaf: leaf[::-1], z)).mean()

@@ -72,7 +72,9 @@ class LatentGroup(Group):
     def is_flat(self) -> bool:
         """Whether distance is the default, the norm of a − b, which has a faster pairwise form."""
         return (
- type(self).difference is LatentGroup.difference and type(self).distance is LatentGroup.distance)
+            type(self).difference is LatentGroup.difference
+            and type(self).distance is LatentGroup.distance
+        )
 
     @abc.abstractmethod
     def from_raw(self, raw: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:

@@ -23,9 +23,11 @@ def wrap(angle: jax.Array, period: float = math.tau) -> jax.Array:
 
 @jax.custom_jvp
 def pairwise_squares(a: jax.Array, b: jax.Array) -> jax.Array:
-    """|a_i − b_j|², (M, N), for vectors (M, K) and (N, K). Exactly 0 where they are equal."""
+    """|a_i − b_j|², (M, N), for vectors (M, K) and (N, K)."""
     if a.shape[1] > _MAX_UNROLLED:
-        return jnp.sum(jnp.square(a[:, None] - b[None]), axis=-1)
+        a, b = a - b[0], b - b[0]  # small norms lose less to cancellation
+        inner = jnp.inner(a, b, precision="highest")
+        return jnp.maximum(jnp.sum(a * a, 1)[:, None] + jnp.sum(b * b, 1) - 2 * inner, 0)
     # A sum over a short last axis does not vectorise; K whole matrices do.
     return sum(jnp.square(x[:, None] - y) for x, y in zip(a.T, b.T, strict=True))  # type: ignore[return-value]
 

@@ -1,8 +1,9 @@
 """Losses as pure functions of latents, and their composition by name and weight."""
 
-from gwm_jax.losses.contrastive import entropy, infonce
+from gwm_jax.losses.contrastive import entropy, hinge, infonce
 from gwm_jax.losses.objective import Latents, Term, standard_terms, weighted_sum
 from gwm_jax.losses.pointwise import (
+    binding,
     disentanglement,
     mask_step,
     reward,
@@ -14,8 +15,10 @@ from gwm_jax.losses.pointwise import (
 __all__ = [
     "Latents",
     "Term",
+    "binding",
     "disentanglement",
     "entropy",
+    "hinge",
     "infonce",
     "mask_step",
     "reward",

@@ -54,3 +54,15 @@ def entropy(
 ) -> jax.Array:
     """exp(−scale · d(z, other)), for the points (..., size) of two unrelated states."""
     return jnp.exp(-scale * group.distance(z, other, metric))
+
+
+def hinge(
+    group: LatentGroup,
+    z: jax.Array,
+    negative: jax.Array,
+    *,
+    margin: jax.Array | float = 1.0,
+    metric: Metric = "l2",
+) -> jax.Array:
+    """max(0, margin − d(z, negative)), for points (..., size) (Kipf et al. 2020)."""
+    return jax.nn.relu(margin - group.distance(z, negative, metric))

@@ -23,6 +23,7 @@ class Latents(NamedTuple):
     reward: tuple[jax.Array, jax.Array] | None = None  # (B,) predicted, (B,) observed
     terminal: tuple[jax.Array, jax.Array] | None = None  # (B,) logits, (B,) observed
     rollout: tuple[jax.Array, jax.Array] | None = None  # (R, size) end points: predicted, true
+    negative: jax.Array | None = None  # (B, size) other states, to keep away from z
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +56,7 @@ def standard_terms(
     """The built-in terms that `weights` names.
 
     The names are infonce, rollout (InfoNCE at the end of several steps), transition, entropy,
-    volume, disentanglement, reward and termination.
+    hinge, volume, disentanglement, reward and termination.
 
     Raises:
         ValueError: for any other name.
@@ -75,10 +76,10 @@ def standard_terms(
         "infonce": infonce,
         "rollout": lambda g, x: infonce(g, x, rollout=True),
         "transition": lambda g, x: pointwise.transition(g, x.predicted, x.z_next, metric=metric),
-        # Half a batch away, a state is unrelated even if the batch is made of runs.
         "entropy": lambda g, x: contrastive.entropy(
-            g, x.z, jnp.roll(x.z, len(x.z) // 2, axis=0), scale=entropy_scale, metric=metric
+            g, x.z, _negative(x), scale=entropy_scale, metric=metric
         ),
+        "hinge": lambda g, x: contrastive.hinge(g, x.z, _negative(x), metric=metric),
         "volume": lambda g, x: pointwise.volume(g, x.z, x.z_next, radius=volume_radius),
         "disentanglement": lambda g, x: pointwise.disentanglement(
             _needed(x.step, "step"), _needed(x.moves, "moves")
@@ -89,6 +90,11 @@ def standard_terms(
     if unknown := sorted(set(weights) - set(functions)):
         raise ValueError(f"Unknown loss {unknown[0]!r}; choose from {', '.join(functions)}.")
     return {name: Term(functions[name], weight) for name, weight in weights.items()}
+
+
+def _negative(x: Latents) -> jax.Array:
+    # Half a batch away, a state is unrelated even if the batch is made of runs.
+    return jnp.roll(x.z, len(x.z) // 2, axis=0) if x.negative is None else x.negative
 
 
 _Field = TypeVar("_Field")

@@ -50,3 +50,21 @@ def termination(logit: jax.Array, ended: jax.Array) -> jax.Array:
     """Cross-entropy between the logit of an episode ending and whether it did, (...,)."""
     chex.assert_equal_shape([logit, ended])
     return optax.sigmoid_binary_cross_entropy(logit, ended)
+
+
+def binding(
+    log_identity: jax.Array, slots: jax.Array, next_slots: jax.Array, moved: jax.Array
+) -> jax.Array:
+    """Cross-entropy for "the slot that changed shows the object that the action named".
+
+    Args:
+        log_identity: (..., S, N), each slot's log-probability of being each library object.
+        slots: (..., S, F), before the action.
+        next_slots: (..., S, F), after it, in any order.
+        moved: (...,) the object that was acted on. If no slot changed, the loss is 0.
+    """
+    gaps = jnp.sum(jnp.square(slots[..., :, None, :] - next_slots[..., None, :, :]), axis=-1)
+    change = jax.lax.stop_gradient(gaps.min(axis=-1))
+    share = change / (change.sum(axis=-1, keepdims=True) + 1e-3)
+    is_moved = jax.nn.one_hot(moved, log_identity.shape[-1])[..., None, :]
+    return -jnp.sum(share * jnp.sum(log_identity * is_moved, axis=-1), axis=-1)

@@ -11,8 +11,9 @@ import numpy as np
 from gwm_jax.config import Config
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.data.indexed import Indexed
-from gwm_jax.groups import LatentGroup
-from gwm_jax.losses import Term
+from gwm_jax.errors import InputError
+from gwm_jax.groups import LatentGroup, parse
+from gwm_jax.losses import Term, standard_terms
 from gwm_jax.models.network import Network
 from gwm_jax.training.loop import member_keys
 from gwm_jax.training.phase import Phase, Variables
@@ -54,6 +55,36 @@ class Method(NamedTuple):
     plan: Callable[[Any, Config, Experience, Plugins], Plan]
 
 
+def latent_group(config: Config, plugins: Plugins) -> LatentGroup:
+    if not config.latent:
+        raise InputError("Say which latent space to use, as in --latent=S1xR2.")
+    try:
+        return plugins.group or parse(config.latent)
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+
+def loss_terms(config: Config, plugins: Plugins, own: Sequence[str] = ()) -> dict[str, Term]:
+    """The terms that the settings name, but for those that the method computes as its `own`."""
+    weights = {
+        name: weight for name, weight in config.losses.items() if name not in (*plugins.terms, *own)
+    }
+    try:
+        standard = standard_terms(
+            weights,
+            metric=config.distance,  # type: ignore[arg-type]
+            temperature=config.temperature,
+            rollout_temperature=config.rollout_temperature,
+            same_action=config.same_action and config.actions == "discrete",
+            symmetric=config.symmetric,
+            volume_radius=config.volume_radius,
+            entropy_scale=config.entropy_scale,
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    return standard | {name: term for name, term in plugins.terms.items() if name in config.losses}
+
+
 def members(config: Config) -> list[tuple[int, int]]:
     """The (seed, restart) of each model that is trained, seed by seed."""
     return [(seed, restart) for seed in config.seed_numbers for restart in range(config.restarts)]
@@ -62,6 +93,10 @@ def members(config: Config) -> list[tuple[int, int]]:
 def by_member(config: Config, by_seed: Sequence[Any]) -> Any:
     """Stacks one pytree for each seed along a leading axis of members."""
     return jax.tree.map(lambda *leaves: np.repeat(leaves, config.restarts, axis=0), *by_seed)
+
+
+def of_member(variables: Variables, member: int) -> Variables:
+    return jax.tree.map(lambda leaf: leaf[member], variables)
 
 
 def initial_variables(network: Network, config: Config, data: Indexed) -> Variables:

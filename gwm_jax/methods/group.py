@@ -23,6 +23,9 @@ from gwm_jax.methods.base import (
     Snapshot,
     by_member,
     initial_variables,
+    latent_group,
+    loss_terms,
+    of_member,
 )
 from gwm_jax.models import encoders
 from gwm_jax.models.group_network import GroupNetwork, Step
@@ -38,12 +41,7 @@ _HEAD_BATCH = 256
 def build_network(
     config: Config, observations: ObservationFormat, actions: ActionFormat, plugins: Plugins
 ) -> GroupNetwork:
-    if not config.latent:
-        raise InputError("Say which latent space to use, as in --latent=S1xR2.")
-    try:
-        group = plugins.group or groups.parse(config.latent)
-    except ValueError as error:
-        raise InputError(str(error)) from error
+    group = latent_group(config, plugins)
     encoder, shrink = encoders.build(config, observations)
     widths = (config.step_width,) * config.step_layers
     return GroupNetwork(
@@ -59,7 +57,9 @@ def build_network(
 
 def plan(network: GroupNetwork, config: Config, experience: Experience, plugins: Plugins) -> Plan:
     """Everything here comes from the first round's training rows."""
-    terms = _terms(config, plugins)
+    terms = loss_terms(config, plugins)
+    if not terms.keys() - _HEADS.keys():
+        raise InputError("No loss is left to train the encoder. Give one a weight above 0.")
     moves = group_start.parse_moves(config.moves, network.actions, network.group.step_size)
     shrink = jax.jit(network.shrink)
 
@@ -91,26 +91,6 @@ def plan(network: GroupNetwork, config: Config, experience: Experience, plugins:
     return Plan(variables, phases)
 
 
-def _terms(config: Config, plugins: Plugins) -> dict[str, losses.Term]:
-    weights = {name: weight for name, weight in config.losses.items() if name not in plugins.terms}
-    if not config.losses.keys() - _HEADS.keys():
-        raise InputError("No loss is left to train the encoder. Give one a weight above 0.")
-    try:
-        standard = losses.standard_terms(
-            weights,
-            metric=config.distance,  # type: ignore[arg-type]
-            temperature=config.temperature,
-            rollout_temperature=config.rollout_temperature,
-            same_action=config.same_action and config.actions == "discrete",
-            symmetric=config.symmetric,
-            volume_radius=config.volume_radius,
-            entropy_scale=config.entropy_scale,
-        )
-    except ValueError as error:
-        raise InputError(str(error)) from error
-    return standard | {name: term for name, term in plugins.terms.items() if name in config.losses}
-
-
 def _main_phase(
     network: GroupNetwork,
     config: Config,
@@ -118,7 +98,8 @@ def _main_phase(
     at: Callable[[int], tuple[Snapshot, Table]],
     terms: dict[str, losses.Term],
 ) -> Phase:
-    length = _longest_run(at(0)[0], config.run_length)
+    first = at(0)[0]
+    length = first.data.longest_run(first.train, config.run_length)
     horizon = min(length, math.ceil(config.horizon * length / config.run_length))
     if length == 1 < config.run_length and len(terms) > 1:
         terms = {name: term for name, term in terms.items() if name != "rollout"}
@@ -196,15 +177,6 @@ def _latents(
     return losses.Latents(before, flat(z[1:]), predicted, action, step, moves, rollout=rollout)
 
 
-def _longest_run(snapshot: Snapshot, wanted: int) -> int:
-    """The longest run, up to `wanted`, that half of every seed's training rows can begin."""
-    data, train = snapshot
-    for length in range(wanted, 1, -1):
-        if all(2 * len(data.run_starts(rows, length)) >= len(rows) for rows in train):
-            return length
-    return 1
-
-
 def _heads_phase(
     network: GroupNetwork,
     config: Config,
@@ -219,7 +191,7 @@ def _heads_phase(
         parts = np.array_split(table.frames, math.ceil(table.frames.size / 2**22))
         z = []
         for member in range(config.seeds * config.restarts):
-            own = jax.tree.map(lambda leaf, member=member: leaf[member], variables)
+            own = of_member(variables, member)
             z.append(np.concatenate([encode(own, part) for part in parts]))
         observed = {name: getattr(data, _HEADS[name]).astype(np.float32) for name in terms}
         shared = table.source, table.action, observed

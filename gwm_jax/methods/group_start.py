@@ -84,15 +84,14 @@ def constants(
     else:
         rescale = _by_range(table.frames[seen])
     # An exact mode says that the turn is the same in every state.
-    is_exact = found.residual < EXACT
     turns = (found.steps != 0).any(axis=1)
     step = {
         "start": found.steps,
         "moves": found.moves,
         # Unless every action turns, a turn is most readable if it leaves the rest alone.
         "rests": np.outer(turns & ~turns.all(), ~found.is_found),
-        "varies": ~(is_exact | (found.is_found & config.constant_turns)),
-        "learns": ~is_exact,
+        # InfoNCE gains by stretching a turn, so one that the data has pinned down is kept.
+        "learns": ~((found.residual < EXACT) | (found.is_found & config.constant_turns)),
     }
     values = {"rescale_obs": rescale, "step": step}
     if not data.actions.is_discrete:

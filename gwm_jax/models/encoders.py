@@ -70,6 +70,8 @@ class Shrink:
 
 def build(config: Config, observations: ObservationFormat) -> tuple[nn.Module, Shrink]:
     """The encoder that `config` names, and what its input goes through first."""
+    if config.encoder not in ("mlp", "strips", "paper_cnn"):
+        raise InputError(f"The encoder {config.encoder!r} is for object models, such as 'howm'.")
     if not observations.is_image:
         if config.encoder != "mlp":
             raise InputError(

@@ -21,8 +21,7 @@ class Step(nn.Module):
         start (A, size): each action's step before training. Weight decay pulls towards it.
         moves (A, size): 1 where an action may move a coordinate.
         rests (A, size): 1 where it may, but the disentanglement penalty asks it not to.
-        varies (size,): 1 where a coordinate's step may depend on the state.
-        learns (size,): 0 where the start is exact, and so stays.
+        learns (size,): 0 where the step stays at its start, in every state.
     """
 
     size: int
@@ -38,7 +37,6 @@ class Step(nn.Module):
         start = self.variable("constants", "start", jnp.zeros, table).value
         moves = self.variable("constants", "moves", jnp.ones, table).value
         rests = self.variable("constants", "rests", jnp.zeros, table).value
-        varies = self.variable("constants", "varies", jnp.ones, self.size).value
         learns = self.variable("constants", "learns", jnp.ones, self.size).value
         heads = table[0] if self.action_heads and self.is_discrete else 1
         network = MLP(self.widths, heads * self.size, out_gain=0.01 if self.action_heads else 1.0)
@@ -46,8 +44,8 @@ class Step(nn.Module):
         if heads > 1:
             step = jnp.sum(step.reshape(-1, *table) * action[:, :, None], axis=1)
         if self.action_heads:
-            start = start + learns * self.param("constant", nn.initializers.zeros, table)
-        step = step * varies + action @ start
+            step = step + action @ self.param("constant", nn.initializers.zeros, table)
+        step = step * learns + action @ start
         if not self.is_discrete:
             action = jnp.ones_like(action)
         if self.mask:

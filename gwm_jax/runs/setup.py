@@ -12,7 +12,7 @@ from gwm_jax.data import Transitions
 from gwm_jax.data.formats import ActionFormat
 from gwm_jax.data.indexed import Indexed, index
 from gwm_jax.data.splits import Split, splits_of
-from gwm_jax.data.stacking import stack_frames
+from gwm_jax.data.views import as_seen
 from gwm_jax.envs import World
 from gwm_jax.envs import world as worlds
 from gwm_jax.errors import InputError
@@ -74,14 +74,14 @@ def prepare(
     elif not isinstance(source, Transitions):
         raise InputError(f"data is a {type(source).__name__}; pass gwm.load_data(path) or a World.")
     with _supply(source, asked, progress) as (supply, capacity):
-        first = stack_frames(supply(0), asked.stack)
+        first = as_seen(supply(0), asked)
         data = index(first, ActionFormat.infer(first.action, asked.actions))
         config = recipes.resolve(data, chosen)
         if config.online_rounds > config.steps:
             raise InputError(f"online_rounds is {config.online_rounds}; keep it within the steps.")
 
         def at(round_: int) -> Round:
-            given = stack_frames(supply(round_), config.stack) if round_ else first
+            given = as_seen(supply(round_), config) if round_ else first
             now = index(given, data.actions) if round_ else data
             return Round(given, now, splits_of(now, config))
 

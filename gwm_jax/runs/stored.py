@@ -13,7 +13,7 @@ import numpy as np
 from gwm_jax.data import Transitions
 from gwm_jax.data.indexed import index
 from gwm_jax.data.splits import Split, infer_kind, splits_of
-from gwm_jax.data.stacking import stack_frames
+from gwm_jax.data.views import as_seen
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation import scores
 from gwm_jax.groups import LatentGroup
@@ -86,7 +86,7 @@ def evaluate(
         return stored
     record, models = _load_models(folder, Plugins(latent, encoder))
     config = record.config.replace({} if candidates is None else {"candidates": candidates})
-    data = stack_frames(data, config.stack)
+    data = as_seen(data, config)
     if data.frames.shape[1:] != record.observations.shape:
         raise InputError(
             f"'obs' has shape {data.frames.shape[1:]}, but the run was trained on "

@@ -15,7 +15,7 @@ import numpy as np
 from gwm_jax import groups
 from gwm_jax.config import Config
 from gwm_jax.data import Transitions
-from gwm_jax.data.stacking import stack_frames
+from gwm_jax.data.views import as_seen
 from gwm_jax.envs import World
 from gwm_jax.envs import world as worlds
 from gwm_jax.evaluation import scores, selection
@@ -144,7 +144,7 @@ def _store(
     if not (path / "model").exists():
         kept = jax.tree.map(lambda *leaves: np.stack(leaves), *(m.variables for m in models))
         save_tree(path / "model", kept)
-    tour = tour and stack_frames(tour, config.stack)
+    tour = tour and as_seen(tour, config)
     exhibit = page.Exhibit(models[0], last.given, last.data, last.splits[0], tour)
     page.write(path, config, metrics, log, exhibit)
     folder.write_json(path / "metrics.json", metrics)

@@ -1,20 +1,29 @@
 """Optimisers from settings."""
 
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
 import optax
 
 from gwm_jax.config import Config
 
+# The share of the learning rate, by the share of the phase that is done.
+_DECAYS: dict[str, Callable[[Any], Any]] = {
+    "constant": lambda done: 1.0,
+    "cosine": lambda done: (1 + jnp.cos(jnp.pi * done)) / 2,
+    "halving": lambda done: 0.5 ** (done / 0.4),  # HOWM's
+}
+
 
 def optimizer(config: Config, steps: int) -> optax.GradientTransformation:
     """The optimiser that `config` describes, with its schedule spread over `steps`."""
-    warmup_steps = int(config.warmup * steps)
-    rate = optax.warmup_cosine_decay_schedule(
-        init_value=0.0 if warmup_steps else config.learning_rate,
-        peak_value=config.learning_rate,
-        warmup_steps=warmup_steps,
-        decay_steps=steps,
-        end_value=0.0 if config.schedule == "cosine" else config.learning_rate,
-    )
+
+    def rate(step: Any) -> Any:
+        done = step / steps
+        ramp = jnp.minimum(1, (step + 1) / max(1, config.warmup * steps))
+        return config.learning_rate * ramp * _DECAYS[config.schedule](done)
+
     if config.optimizer == "rmsprop":
         update = optax.rmsprop(rate, momentum=config.momentum)
     else:

@@ -1,0 +1,127 @@
+"""Speed and memory: whole commands, and the training step beside PyTorch's.
+
+Run it alone on the machine, with the `benchmark` extra installed.
+"""
+
+import dataclasses
+import importlib.util
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import gwm_jax as gwm
+from experiments import harness, timing
+from gwm_jax.methods.base import Plugins, members
+from gwm_jax.runs.setup import prepare
+from gwm_jax.training import chunk, loop
+from gwm_jax.training.phase import Inputs
+
+
+class Workload(NamedTuple):
+    flags: str  # of the whole command
+    world: gwm.World  # for the step, whose cost does not depend on the amount of data
+    seeds: int
+    chunk: int  # steps in one call
+    port: str
+    gather: Callable[[Inputs, Any], tuple[np.ndarray, ...]]  # a batch, as the port takes it
+
+
+def _runs_of_frames(inputs: Inputs, batch: Any) -> tuple[np.ndarray, ...]:
+    return inputs.shared.frames[np.asarray(batch[0])], np.array(batch[1], np.int64)
+
+
+WORKLOADS = {
+    "minigrid": Workload(
+        "--env=minigrid --seeds=8", gwm.World("minigrid"), 8, 50, "GroupModel", _runs_of_frames
+    ),
+    "vizdoom": Workload(
+        "--env=vizdoom",
+        gwm.World("vizdoom", transitions=5000),
+        2,
+        20,
+        "GroupModel",
+        _runs_of_frames,
+    ),
+}
+
+
+def whole_command(_: Path, workload: Workload) -> harness.Row:
+    """From nothing, and again with the compiled programs and collected data of the first time."""
+    quick = ["--steps=2", "--transitions=600"] * harness.QUICK.value
+    with tempfile.TemporaryDirectory() as folder:
+        return {
+            cache: timing.command(
+                ["train", *workload.flags.split(), *quick, f"--out={folder}/{cache}"], folder
+            )
+            for cache in ("cold", "warm")
+        }
+
+
+def step(_: Path, workload: Workload) -> harness.Row:
+    """Seed-steps a second in the main phase, by the trainer's own compiled chunk."""
+    seconds = 0.1 if harness.QUICK.value else 10
+    with prepare(workload.world, {"seeds": workload.seeds}, Plugins()) as setup:
+        variables, phases = setup.plan()
+    config, phase = setup.record.config, next(p for p in phases if p.name == "main")
+    inputs, layout = phase.inputs(variables, 0), chunk.Layout(workload.seeds)
+    state = chunk.initial_state(phase, variables), loop.member_keys(members(config), 1)
+    arguments = *layout.scatter(state), layout.place(inputs), np.int32(0), np.int32(workload.chunk)
+    start = time.perf_counter()
+    advance = chunk.compile_chunk(phase, workload.chunk, layout).lower(*arguments).compile()
+    ours = {"compile": time.perf_counter() - start}
+    calls = timing.calls_per_second(lambda: jax.block_until_ready(advance(*arguments)), seconds)
+    row = {"gwm_jax": ours | {"rate": calls * workload.chunk * workload.seeds}}
+    if importlib.util.find_spec("torch"):
+        variables, own = jax.tree.map(lambda leaf: leaf[0], (variables, inputs.own))
+        inputs = jax.tree.map(jax.numpy.asarray, Inputs(inputs.shared, own))
+        batches = [phase.sample(jax.random.key(n), inputs) for n in range(16)]
+        port = timing.Port(
+            workload.port,
+            dataclasses.asdict(config),
+            variables,
+            [jax.tree.map(np.array, workload.gather(inputs, batch)) for batch in batches],
+            float(phase.loss(variables, batches[0], inputs, jax.numpy.ones(())).total),
+        )
+        row["eager"] = timing.in_torch(port, False, seconds)
+    return row
+
+
+def _beside(side: str) -> Callable[[harness.Row], str]:
+    def cell(row: harness.Row) -> str:
+        if side not in row:
+            return "not installed"
+        return (
+            f"{row[side]['rate']:.0f} (ours is {row['gwm_jax']['rate'] / row[side]['rate']:.1f}×)"
+        )
+
+    return cell
+
+
+def _cost(cache: str) -> Callable[[harness.Row], str]:
+    return lambda row: f"{row[cache]['wall']:.1f} s, {row[cache]['gigabytes']:.2f} GB"
+
+
+def main() -> None:
+    jax.config.update("jax_enable_compilation_cache", False)
+    results = harness.Results("benchmark")
+    for name, workload in WORKLOADS.items():
+        results.add(f"command_{name}", whole_command, workload)
+        results.add(f"step_{name}", step, workload)
+    results.publish({"cold cache": _cost("cold"), "warm cache": _cost("warm")}, "command")
+    results.publish(
+        {
+            "compilation (s)": lambda row: f"{row['gwm_jax']['compile']:.1f}",
+            "seed-steps a second": lambda row: f"{row['gwm_jax']['rate']:.0f}",
+            "eager PyTorch": _beside("eager"),
+        },
+        "step",
+    )
+
+
+if __name__ == "__main__":
+    harness.launch(main)

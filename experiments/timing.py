@@ -1,0 +1,106 @@
+"""Stopwatches: for a whole command, and for a training step in gwm_jax and in PyTorch."""
+
+import concurrent.futures
+import dataclasses
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gwm_jax.cli import process
+
+
+@dataclasses.dataclass(frozen=True)
+class Port:
+    """What PyTorch needs to repeat one seed's main phase."""
+
+    model: str  # a class in `in_torch`
+    config: dict[str, Any]
+    variables: dict[str, Any]
+    batches: list[tuple[np.ndarray, ...]]  # already gathered, which only helps PyTorch
+    first_loss: float  # ours, on the first batch
+
+
+def command(arguments: Sequence[str], cache: str) -> dict[str, float]:
+    """The wall time of `gwm` with these arguments, and the peak memory of all its processes."""
+    import psutil
+
+    start, peak = time.perf_counter(), 0
+    child = psutil.Popen(
+        [sys.executable, "-m", "gwm_jax", *arguments],
+        env=os.environ | {"XDG_CACHE_HOME": cache},
+        stdout=subprocess.DEVNULL,
+    )
+    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        try:
+            peak = max(peak, sum(p.memory_info().rss for p in [child, *child.children(True)]))
+        except psutil.NoSuchProcess:
+            continue
+        time.sleep(0.05)
+    if ended[1]:
+        raise RuntimeError(f"gwm {' '.join(arguments)} failed.")
+    # Sampling can miss a short peak, which the kernel's count for the main process has.
+    own = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {"wall": time.perf_counter() - start, "gigabytes": max(peak, own) / 1e9}
+
+
+def calls_per_second(call: Callable[[], Any], seconds: float) -> float:
+    """The median rate over five stretches that last `seconds` together."""
+    rates = []
+    for _ in range(5):
+        start, calls = time.perf_counter(), 0
+        while not calls or time.perf_counter() - start < seconds / 5:
+            call()
+            calls += 1
+        rates.append(calls / (time.perf_counter() - start))
+    return statistics.median(rates)
+
+
+def in_torch(port: Port, is_compiled: bool, seconds: float) -> dict[str, float]:
+    """PyTorch on every core: the faster of a seed on each core, and one seed with all threads."""
+    context, results = multiprocessing.get_context("spawn"), []
+    for processes in sorted({1, process.cores()}):
+        threads = process.cores() // processes
+        with (
+            context.Manager() as manager,
+            concurrent.futures.ProcessPoolExecutor(processes, context) as pool,
+        ):
+            job = _one_torch_seed, port, is_compiled, threads, seconds, manager.Barrier(processes)
+            each = [future.result() for future in [pool.submit(*job) for _ in range(processes)]]
+        rate = sum(result["rate"] for result in each)
+        results.append(each[0] | {"rate": rate, "processes": processes})
+    return max(results, key=lambda result: result["rate"])
+
+
+def _one_torch_seed(
+    port: Port, is_compiled: bool, threads: int, seconds: float, barrier: Any
+) -> dict[str, float]:
+    import itertools
+
+    import torch
+
+    from experiments import in_torch
+
+    try:
+        torch.set_num_threads(threads)
+        torch.set_flush_denormal(True)  # as XLA does
+        model = getattr(in_torch, port.model)(port.config, port.variables)
+        step, batches = (
+            in_torch.train_step(model, port.config, is_compiled),
+            itertools.cycle(port.batches),
+        )
+        start = time.perf_counter()
+        loss = float(step(*next(batches)))
+        first = time.perf_counter() - start
+        np.testing.assert_allclose(loss, port.first_loss, 1e-3, err_msg="The losses differ.")
+    except BaseException:
+        barrier.abort()
+        raise
+    barrier.wait()
+    return {"compile": first, "rate": calls_per_second(lambda: step(*next(batches)), seconds)}

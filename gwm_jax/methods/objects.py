@@ -1,0 +1,195 @@
+"""Training the object models: slots by reconstruction, if they have that stage, then dynamics."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gwm_jax import losses
+from gwm_jax.config import Config
+from gwm_jax.data.indexed import Indexed
+from gwm_jax.errors import InputError
+from gwm_jax.groups import Euclidean
+from gwm_jax.methods import base
+from gwm_jax.methods.base import Experience, Plan, Plugins, Snapshot
+from gwm_jax.methods.pieces import Pieces, frames_within, read_pieces
+from gwm_jax.models.objects.binding import SlotsChoose
+from gwm_jax.models.objects.network import ObjectNetwork
+from gwm_jax.training.blocks import in_blocks
+from gwm_jax.training.optimizers import optimizer
+from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
+
+_PIECE = 10
+_SHARD_MEGABYTES = 150  # of frames, for each member
+_EPOCHS_PER_SHARD = 4
+_MAX_CACHED_FRAMES = 120_000
+_STATISTICS_FRAMES = 512
+
+
+def plan(network: ObjectNetwork, config: Config, experience: Experience, plugins: Plugins) -> Plan:
+    snapshot = data, train = experience.at(0)
+    phases = [_main_phase(network, config, snapshot, plugins)]
+    if network.is_pretrained and config.slot_steps:
+        phases.insert(0, _slots_phase(network, config, snapshot))
+    variables = base.initial_variables(network, config, data)
+    constants = [_constants(network, data, rows) for rows in train]
+    for name, value in base.by_member(config, constants).items():
+        if name in variables["constants"]:
+            variables["constants"][name] = value
+    return Plan(variables, phases)
+
+
+def _frames(network: ObjectNetwork, data: Indexed, rows: np.ndarray) -> np.ndarray:
+    frames = data.observations.canonical(data.frames[data.source[rows]])
+    return np.asarray(network.shrink(jnp.asarray(frames)))
+
+
+def _constants(network: ObjectNetwork, data: Indexed, rows: np.ndarray) -> dict[str, Any]:
+    """The range of the pixels, and the background: what they mostly are."""
+    rows = np.random.default_rng(0).choice(rows, _STATISTICS_FRAMES)
+    frames = _frames(network, data, rows).astype(np.float32)
+    low, gain = frames.min(), 1 / (np.ptp(frames) or np.float32(1))
+    frames = (frames - low) * gain
+    background, channels = np.median(frames, axis=0), np.ones(frames.shape[-1], np.float32)
+    noise = np.median(np.abs(frames - background).max(axis=-1))
+    return {
+        "rescale_obs": {"centre": low * channels, "gain": gain * channels},
+        "extractor": {"background": background, "tolerance": np.float32(0.02 + 4 * noise)},
+    }
+
+
+def _slots_phase(network: ObjectNetwork, config: Config, snapshot: Snapshot) -> Phase:
+    data, train = snapshot
+    steps, batch_size = config.slot_steps, config.slot_batch_size
+    count = min(frames_within(data, _SHARD_MEGABYTES), steps * batch_size, *map(len, train))
+
+    def inputs(_: Variables, step: int) -> Inputs:
+        rows = [np.random.default_rng(step).choice(own, count, replace=False) for own in train]
+        return Inputs((), base.by_member(config, [_frames(network, data, own) for own in rows]))
+
+    def loss(variables: Variables, key: jax.Array, inputs: Inputs, _: jax.Array) -> Outcome:
+        which, noise = jax.random.split(key)
+        frames = inputs.own[jax.random.randint(which, (batch_size,), 0, count)]
+        value, carried = network.apply(
+            variables, frames, noise, method="reconstruction", mutable=_statistics(variables)
+        )
+        return Outcome(value, {}, carried)
+
+    settings = {"learning_rate": config.slot_learning_rate, "warmup": 0.1, "weight_decay": 0}
+    return Phase(
+        name="slots",
+        steps=steps,
+        trains=("extractor",),
+        optimizer=optimizer(config.replace(settings), steps),
+        inputs=inputs,
+        sample=lambda key, _: key,
+        loss=loss,
+        refresh_every=min(steps, math.ceil(_EPOCHS_PER_SHARD * count / batch_size)),
+    )
+
+
+def _statistics(variables: Variables) -> list[str]:
+    return [name for name in variables if name == "batch_stats"]
+
+
+def _main_phase(
+    network: ObjectNetwork, config: Config, snapshot: Snapshot, plugins: Plugins
+) -> Phase:
+    data, train = snapshot
+    terms = base.loss_terms(config, plugins, own=["binding"])
+    if not terms or terms.keys() & {"rollout", "disentanglement", "reward", "termination"}:
+        raise InputError(
+            "Object models take transition, hinge, infonce, entropy and volume losses."
+        )
+    if "binding" in config.losses and not isinstance(network.binder, SlotsChoose):
+        raise InputError("The loss 'binding' is for howm's default binding. Give it the weight 0.")
+    length = data.longest_run(train, _PIECE, share=0.09)
+    horizon = min(config.horizon, length)
+    starts = [data.piece_starts(rows, length) for rows in train]
+    # Frozen slots are small and are computed once. Frames come in shards.
+    room = _MAX_CACHED_FRAMES if network.is_pretrained else frames_within(data, _SHARD_MEGABYTES)
+    room = min(room, config.steps * config.batch_size * (length + 1))
+    count = min(math.ceil(room / (length + 1)), *map(len, starts))
+    extract = jax.jit(lambda v, obs: network.apply(v, network.shrink(obs), method="extract")[:2])
+
+    def inputs(variables: Variables, step: int) -> Inputs:
+        own = []
+        for member, (seed, _) in enumerate(base.members(config)):
+            prepare: Any = lambda obs: np.asarray(network.shrink(obs))  # noqa: E731
+            if network.is_pretrained:
+                frozen = jax.device_put(base.of_member(variables, member))
+                prepare = functools.partial(in_blocks, functools.partial(extract, frozen))
+            rng = np.random.default_rng([seed, step])
+            chosen = rng.choice(starts[member // config.restarts], count, replace=False)
+            own.append(read_pieces(data, chosen, length, prepare))
+        return Inputs((), jax.tree.map(lambda *leaves: np.stack(leaves), *own))
+
+    def loss(variables: Variables, batch: Any, inputs: Inputs, _: jax.Array) -> Outcome:
+        frames, action = gather(inputs.own, batch, horizon)
+        (total, values), carried = network.apply(
+            variables,
+            frames,
+            action,
+            method=lambda bound, *arrays: _objective(config, terms, bound, *arrays),
+            mutable=[] if network.is_pretrained else _statistics(variables),
+        )
+        return Outcome(total, values, carried)
+
+    is_whole = network.is_pretrained or all(count == len(own) for own in starts)
+    steps_per_shard = math.ceil(_EPOCHS_PER_SHARD * count * length / config.batch_size)
+    return Phase(
+        name="main",
+        steps=config.steps,
+        trains=("to_raw", "binder", "step") + ("extractor",) * (not network.is_pretrained),
+        optimizer=optimizer(config, config.steps),
+        inputs=inputs,
+        sample=lambda key, inputs: inputs.own.draw(
+            key, config.batch_size, horizon, config.negatives
+        ),
+        loss=loss,
+        refresh_every=None if is_whole else min(config.steps, steps_per_shard),
+    )
+
+
+def gather(pieces: Pieces, batch: Any, horizon: int) -> tuple[Any, jax.Array]:
+    """Frames (horizon + 2, B, ...), of which the last is the negative, and actions (horizon, B)."""
+    piece, time, other, other_time = batch
+    times = time + np.c_[: horizon + 1]
+    at = jnp.vstack([jnp.tile(piece, (horizon + 1, 1)), other]), jnp.vstack([times, other_time])
+    return jax.tree.map(lambda leaf: leaf[at], pieces.frames), pieces.action[piece, times[:-1]]
+
+
+def _objective(
+    config: Config, terms: dict[str, losses.Term], network: Any, frames: Any, action: jax.Array
+) -> tuple[jax.Array, dict[str, jax.Array]]:
+    """The aligned loss. Every frame, the negative too, is lifted by its own binding."""
+    horizon, count = action.shape
+    flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), frames)
+    slots, presence = flat if network.is_pretrained else network.extract(flat, True)[:2]
+    latents = network.latent(slots, presence)
+    z, *targets, negative = (
+        jax.tree.map(lambda leaf, at=at: leaf[at * count : (at + 1) * count], latents)
+        for at in range(horizon + 2)
+    )
+    predictions = [z]
+    for taken in action:
+        predictions.append(network.predict(predictions[-1], taken))
+    space = network.group
+    batch = losses.Latents(
+        z=jnp.tile(space.flat(z, z), (horizon, 1)),
+        z_next=jnp.vstack([space.flat(target, z) for target in targets]),
+        predicted=jnp.vstack([space.flat(each, each) for each in predictions[1:]]),
+        action=action.ravel(),
+        negative=jnp.tile(space.flat(negative, z), (horizon, 1)),
+    )
+    total, values = losses.weighted_sum(terms, Euclidean(batch.z.shape[1]), batch)
+    if "binding" in config.losses:
+        before, after = slots[:count], slots[count : 2 * count]
+        named = network.code(action[0]) // network.per_object
+        log_identity = network.binder.log_identity(slots)[:count]
+        values["binding"] = jnp.mean(losses.binding(log_identity, before, after, named))
+        total += config.losses["binding"] * values["binding"]
+    return total, values

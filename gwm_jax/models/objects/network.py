@@ -1,0 +1,86 @@
+"""The network that all object models share: slots, their latents, and a step for each slot."""
+
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from gwm_jax.models.encoders import Shrink
+from gwm_jax.models.layers import Rescale
+from gwm_jax.models.network import Network
+from gwm_jax.models.objects.binding import ObjectsChoose, SlotsChoose
+from gwm_jax.models.objects.extractor import Extracted, Extractor
+from gwm_jax.models.objects.latents import AlignedSlots, SlotLatent
+
+
+class ObjectNetwork(Network):
+    """Action `per_object`·n + k does the k-th thing to library object n.
+
+    Attributes:
+        group: compares latents.
+        shrink: what frames go through first.
+        extractor: frames to slots.
+        to_raw: a slot's contents to the raw form of its latent.
+        binder: ties slots to library objects. Without one, slot n takes object n's action.
+        step: the slots' steps.
+        action_codes: the number, as above, of each of the data's actions.
+        library: N.
+        per_object: the actions of one object.
+        copies_action: give every slot the whole action instead.
+        is_pretrained: the extractor learns first, by reconstruction, and is then frozen.
+    """
+
+    latent_rank: ClassVar[int] = 2
+
+    group: AlignedSlots
+    shrink: Shrink
+    extractor: Extractor
+    to_raw: nn.Module
+    binder: SlotsChoose | ObjectsChoose | None
+    step: nn.Module
+    action_codes: tuple[int, ...]
+    library: int
+    per_object: int
+    copies_action: bool
+    is_pretrained: bool
+
+    def setup(self) -> None:
+        self.rescale_obs = Rescale()
+
+    def encode(self, obs: jax.Array) -> SlotLatent:
+        return self.latent(*self.extract(self.shrink(obs))[:2])
+
+    def predict(self, z: SlotLatent, action: jax.Array) -> SlotLatent:
+        """The binding stays that of the encoded frame: a rollout is never realigned."""
+        (count, slots), space = z.slots.shape[:2], self.group.slot
+        one_hot = jax.nn.one_hot(self.code(action), self.library * self.per_object)
+        routed, weight = one_hot.reshape(count, self.library, -1), jnp.ones((count, slots))
+        if self.binder is not None and z.binding is not None:
+            routed, weight = self.binder.route(z.binding, routed)
+        elif self.copies_action:
+            routed = jnp.tile(one_hot[:, None], (1, slots, 1))
+        step = self.step(space.features(z.slots), routed, weight)
+        return z._replace(slots=space.move(z.slots, step))
+
+    def code(self, action: jax.Array) -> jax.Array:
+        return jnp.array(self.action_codes)[action]
+
+    def extract(self, shrunk: jax.Array, train: bool = False) -> Extracted:
+        return self.extractor(self.rescale_obs(shrunk), train)
+
+    def masks(self, obs: jax.Array) -> jax.Array:
+        return self.extract(self.shrink(obs)).masks
+
+    def reconstruction(self, shrunk: jax.Array, key: jax.Array) -> jax.Array:
+        return self.extractor.loss(self.rescale_obs(shrunk), key)
+
+    def latent(self, slots: jax.Array, presence: jax.Array) -> SlotLatent:
+        space = self.group.slot.embedded()
+        points = space.coordinates(space.from_raw(self.to_raw(slots)))
+        return SlotLatent(points, None if self.binder is None else self.binder(slots, presence))
+
+    def __call__(self, obs: jax.Array, action: jax.Array) -> Any:
+        if self.is_pretrained:
+            self.reconstruction(self.shrink(obs), jax.random.key(0))
+        return self.predict(self.encode(obs), action)
