@@ -6,7 +6,6 @@ Run it alone on the machine, with the `benchmark` extra installed.
 import dataclasses
 import importlib.util
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +15,8 @@ import numpy as np
 
 import gwm_jax as gwm
 from experiments import harness, timing
-from gwm_jax.methods.base import Plugins, members
+from gwm_jax.methods.base import Plugins
 from gwm_jax.runs.setup import prepare
-from gwm_jax.training import chunk, loop
 from gwm_jax.training.phase import Inputs
 
 
@@ -68,15 +66,9 @@ def step(_: Path, workload: Workload) -> harness.Row:
     with prepare(workload.world, {"seeds": workload.seeds}, Plugins()) as setup:
         variables, phases = setup.plan()
     config, phase = setup.record.config, next(p for p in phases if p.name == "main")
-    inputs, layout = phase.inputs(variables, 0), chunk.Layout(workload.seeds)
-    state = chunk.initial_state(phase, variables), loop.member_keys(members(config), 1)
-    arguments = *layout.scatter(state), layout.place(inputs), np.int32(0), np.int32(workload.chunk)
-    start = time.perf_counter()
-    advance = chunk.compile_chunk(phase, workload.chunk, layout).lower(*arguments).compile()
-    ours = {"compile": time.perf_counter() - start}
-    calls = timing.calls_per_second(lambda: jax.block_until_ready(advance(*arguments)), seconds)
-    row = {"gwm_jax": ours | {"rate": calls * workload.chunk * workload.seeds}}
+    row = {"gwm_jax": timing.phase_rate(phase, variables, config, workload.chunk, seconds)}
     if importlib.util.find_spec("torch"):
+        inputs = phase.inputs(variables, 0)
         variables, own = jax.tree.map(lambda leaf: leaf[0], (variables, inputs.own))
         inputs = jax.tree.map(jax.numpy.asarray, Inputs(inputs.shared, own))
         batches = [phase.sample(jax.random.key(n), inputs) for n in range(16)]

@@ -1,5 +1,6 @@
 """What every experiment shares: its flags, its runs and its tables."""
 
+import fnmatch
 import json
 import platform
 import time
@@ -15,7 +16,7 @@ from gwm_jax.files import write_text
 
 OUT = flags.DEFINE_string("out", "runs/experiments", "Where results go. The same one resumes.")
 QUICK = flags.DEFINE_bool("quick", False, "A few steps of everything, to see that it runs.")
-ONLY = flags.DEFINE_list("only", [], "Make only the rows whose names contain one of these.")
+ONLY = flags.DEFINE_list("only", [], "Make only the rows whose names match, as in *torus*.")
 
 Row = dict[str, Any]
 
@@ -29,11 +30,15 @@ class Results:
         self.rows: dict[str, Row] = {}
 
     def add(self, name: str, make: Callable[..., Row], *arguments: Any, **options: Any) -> None:
+        """As `make`, unless the row is new and `--only` leaves it out."""
+        is_wanted = not ONLY.value or any(fnmatch.fnmatch(name, each) for each in ONLY.value)
+        if is_wanted or (self.folder / f"{name}.json").exists():
+            self.make(name, make, *arguments, **options)
+
+    def make(self, name: str, make: Callable[..., Row], *arguments: Any, **options: Any) -> None:
         """Adds the row `make(folder, *arguments, **options)`, with the seconds that it took."""
         path = self.folder / f"{name}.json"
         if not path.exists():
-            if ONLY.value and not any(part in name for part in ONLY.value):
-                return
             start = time.perf_counter()
             row = make(self.folder / name, *arguments, **options)
             row |= {"seconds": time.perf_counter() - start, "hardware": hardware()}

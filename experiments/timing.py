@@ -4,6 +4,7 @@ import concurrent.futures
 import dataclasses
 import multiprocessing
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -46,8 +47,8 @@ def command(arguments: Sequence[str], cache: str) -> dict[str, float]:
     if ended[1]:
         raise RuntimeError(f"gwm {' '.join(arguments)} failed.")
     # Sampling can miss a short peak, which the kernel's count for the main process has.
-    own = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"wall": time.perf_counter() - start, "gigabytes": max(peak, own) / 1e9}
+    gigabytes = max(peak / 1e9, _gigabytes(ended[2]))
+    return {"wall": time.perf_counter() - start, "gigabytes": gigabytes}
 
 
 def calls_per_second(call: Callable[[], Any], seconds: float) -> float:
@@ -60,6 +61,52 @@ def calls_per_second(call: Callable[[], Any], seconds: float) -> float:
             calls += 1
         rates.append(calls / (time.perf_counter() - start))
     return statistics.median(rates)
+
+
+def apart(function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    """`function(*arguments)` from a new process, with that process's peak memory added."""
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, context, process.configure_jax) as pool:
+        return pool.submit(function, *arguments).result() | pool.submit(_peak_memory).result()
+
+
+def _peak_memory() -> dict[str, float]:
+    return {"gigabytes": _gigabytes(resource.getrusage(resource.RUSAGE_SELF))}
+
+
+def _gigabytes(usage: Any) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def phase_rate(
+    phase: Any, variables: Any, config: Any, length: int, seconds: float
+) -> dict[str, float]:
+    """Seed-steps a second, by the trainer's own chunk of `length` steps, and its compile time."""
+    import jax
+
+    from gwm_jax.methods.base import members
+    from gwm_jax.training import chunk, loop
+
+    layout = chunk.Layout(len(members(config)))
+    state = chunk.initial_state(phase, variables), loop.member_keys(members(config), 1)
+    inputs = layout.place(phase.inputs(variables, 0))
+    arguments = *layout.scatter(state), inputs, np.int32(0), np.int32(length)
+    start = time.perf_counter()
+    advance = chunk.compile_chunk(phase, length, layout).lower(*arguments).compile()
+    compiled = time.perf_counter() - start
+    calls = calls_per_second(lambda: jax.block_until_ready(advance(*arguments)), seconds)
+    return {"compile": compiled, "rate": calls * length * layout.members, "steps": phase.steps}
+
+
+def phases(world: Any, settings: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """`phase_rate` for each phase of a run."""
+    from gwm_jax.methods.base import Plugins
+    from gwm_jax.runs.setup import prepare
+
+    with prepare(world, settings, Plugins()) as setup:
+        variables, each = setup.plan()
+    config = setup.record.config
+    return {"phases": {p.name: phase_rate(p, variables, config, 2, seconds) for p in each}}
 
 
 def in_torch(port: Port, is_compiled: bool, seconds: float) -> dict[str, float]:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gwm_jax import groups, losses, metrics
+    from gwm_jax.control.agents import run_agent
+    from gwm_jax.control.planning import planner
     from gwm_jax.data import Transitions, load_data, save_data
     from gwm_jax.envs import World
     from gwm_jax.errors import InputError
@@ -27,6 +29,8 @@ __all__ = [
     "load_data",
     "losses",
     "metrics",
+    "planner",
+    "run_agent",
     "save_data",
     "train",
 ]
@@ -40,6 +44,8 @@ _HOMES = {
     "evaluate": "runs.stored",
     "load": "runs.stored",
     "load_data": "data",
+    "planner": "control.planning",
+    "run_agent": "control.agents",
     "save_data": "data",
     "train": "runs.train",
 }

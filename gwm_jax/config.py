@@ -10,8 +10,9 @@ from typing import Any
 from gwm_jax.errors import InputError
 
 MAX_MEMBERS = 1024
+AGENTS = ("planner", "ddqn", "ddqn_flat", "ddqn_group")
 OBJECT_MODELS = ("howm", "cswm_n", "cswm_k", "cswm_k_copied", "cwm_n", "monet_bm")
-MODELS = ("group", *OBJECT_MODELS)
+MODELS = ("group", "flat", "prae", "quessard", *OBJECT_MODELS)
 
 
 @dataclasses.dataclass(frozen=True)

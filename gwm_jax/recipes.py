@@ -56,9 +56,19 @@ _PAPER = {
 _PAPER_IMAGES = {"encoder": "paper_cnn", "step_layers": 3, "batch_size": 200}
 
 
+_BASELINES: dict[str, dict[str, Any]] = {
+    "prae": {"latent": "R50", "losses": {"transition": 1.0, "hinge": 1.0}},
+    "quessard": {"latent": "R4", "horizon": 5, "losses": {"reconstruction": 1.0}},
+}
+_PLAIN_ADAM = {"schedule": "constant", "weight_decay": 0.0, "clip": 0.0}
+_PAPER_BASELINES = {
+    "prae": _PLAIN_ADAM | {"steps": 9766, "batch_size": 1024, "learning_rate": 1e-3},
+    "quessard": _PLAIN_ADAM | {"steps": 3000, "batch_size": 16},
+}
+
 _OBJECTS = {
     "latent": "R4",
-    "steps": 4000,
+    "steps": 3000,
     "candidates": 10_000,
     "encoder": "feature_maps",
     "encoder_width": 256,
@@ -116,6 +126,11 @@ def resolve(data: Indexed, chosen: Mapping[str, Any]) -> Config:
     settings: dict[str, Any] = {"model": asked.model, "holdout": 0.1 if split == "pairs" else 0.2}
     if asked.model in OBJECT_MODELS:
         settings |= _for_objects(data, asked, chosen)
+    elif asked.model in _BASELINES:
+        settings |= _BASELINES[asked.model]
+        settings |= _PAPER_BASELINES[asked.model] if asked.preset == "paper" else {}
+        if asked.model == "prae" and data.reward is not None:
+            settings["losses"] = settings["losses"] | {"reward": 1.0}
     else:
         settings |= _for_groups(data, asked, natural_split == "pairs")
     losses = settings["losses"] | dict(chosen.get("losses", {}))

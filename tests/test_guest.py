@@ -13,7 +13,17 @@ import gwm_jax as gwm
 # A package may import only those before it.
 ORDER = [
     *("errors", "files", "config", "groups", "losses", "metrics", "data", "envs", "recipes"),
-    *("discovery", "models", "training", "methods", "evaluation", "report", "runs", "cli"),
+    *(
+        "discovery",
+        "models",
+        "training",
+        "methods",
+        "evaluation",
+        "report",
+        "runs",
+        "control",
+        "cli",
+    ),
 ]
 ONLY = {"groups": set(), "losses": {"groups"}, "metrics": {"groups"}}
 

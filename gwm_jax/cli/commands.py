@@ -10,7 +10,7 @@ from absl import flags
 
 import gwm_jax as gwm
 from gwm_jax.cli import process
-from gwm_jax.config import MODELS, Config
+from gwm_jax.config import AGENTS, MODELS, Config
 from gwm_jax.errors import InputError
 
 
@@ -107,9 +107,25 @@ _TRAIN_FLAGS = {
 }
 
 
-def _define_train(values: flags.FlagValues, argv: Sequence[str]) -> None:
+def _define_config(values: flags.FlagValues, argv: Sequence[str]) -> None:
     from ml_collections import config_flags
 
+    for argument in argv:
+        # ml_collections would answer an unknown setting with a traceback.
+        if argument.startswith("--config."):
+            name = argument.removeprefix("--config.").partition("=")[0]
+            Config().replace({name: getattr(Config(), name, None)})
+    text = "Any other setting, as in --config.temperature=0.5."
+    config_flags.DEFINE_config_dataclass("config", Config(), text, values, sys_argv=list(argv))
+
+
+def _config(values: flags.FlagValues) -> dict[str, Any]:
+    from ml_collections import config_flags
+
+    return dict(config_flags.get_override_values(values["config"]))
+
+
+def _define_train(values: flags.FlagValues, argv: Sequence[str]) -> None:
     _define_world(values)
     _define(
         values,
@@ -120,18 +136,10 @@ def _define_train(values: flags.FlagValues, argv: Sequence[str]) -> None:
     for kind, helps in _TRAIN_FLAGS.items():
         _define(values, kind, **helps)
     _define(values, "list", losses="Weights to change, as in volume=0,entropy=0.5.")
-    for argument in argv:
-        # ml_collections would answer an unknown setting with a traceback.
-        if argument.startswith("--config."):
-            name = argument.removeprefix("--config.").partition("=")[0]
-            Config().replace({name: getattr(Config(), name, None)})
-    text = "Any other setting, as in --config.temperature=0.5."
-    config_flags.DEFINE_config_dataclass("config", Config(), text, values, sys_argv=list(argv))
+    _define_config(values, argv)
 
 
 def _train(values: flags.FlagValues) -> None:
-    from ml_collections import config_flags
-
     _require(values, "out")
     if bool(values.env) == bool(values.data):
         raise InputError("Give exactly one of --env=NAME and --data=PATH.")
@@ -148,7 +156,7 @@ def _train(values: flags.FlagValues) -> None:
         data,
         **{name: values[name].value for helps in _TRAIN_FLAGS.values() for name in helps},
         losses=losses,
-        config=config_flags.get_override_values(values["config"]),
+        config=_config(values),
         out=values.out,
         progress=True,
     )
@@ -173,6 +181,42 @@ def _evaluate(values: flags.FlagValues) -> None:
     _print_metrics(gwm.evaluate(values.run, data, candidates=values.candidates))
 
 
+_CONTROL_FLAGS = {
+    "string": {
+        "model": "The world model's method (default: suits the agent and the world).",
+        "latent": "Its latent space (default: the world's).",
+        "run": "A finished training run, to use its models instead of training new ones.",
+        "out": "The folder for the results; new, or to resume.",
+    },
+    "integer": {"seeds": _TRAIN_FLAGS["integer"]["seeds"], "steps": "Updates of DDQN."},
+    "float": {"holdout": "The share of the data to hide from model and agent (default 0.2)."},
+}
+
+
+def _define_control(values: flags.FlagValues, argv: Sequence[str]) -> None:
+    _define_world(values)
+    _define(values, "string", agent=f"One of {', '.join(AGENTS)}.")
+    for kind, helps in _CONTROL_FLAGS.items():
+        _define(values, kind, **helps)
+    _define_config(values, argv)
+
+
+def _control(values: flags.FlagValues) -> None:
+    from gwm_jax.report import summary
+
+    _require(values, "env", "agent", "out")
+    process.configure_jax()
+    metrics = gwm.run_agent(
+        _world(values),
+        values.agent,
+        **{name: values[name].value for helps in _CONTROL_FLAGS.values() for name in helps},
+        config=_config(values),
+        progress=True,
+    )
+    print(summary.aligned(summary.control_table(metrics)))
+    print(f"\nReport: {Path(values.out) / 'report.html'}")
+
+
 def _print_metrics(metrics: dict[str, Any]) -> None:
     from gwm_jax.report import summary
 
@@ -183,4 +227,5 @@ COMMANDS = {
     "collect": Command("Collect transitions from a world into an .npz.", _define_collect, _collect),
     "train": Command("Train world models, score them and write a report.", _define_train, _train),
     "evaluate": Command("Score a finished run.", _define_evaluate, _evaluate),
+    "control": Command("Score an agent that acts with a model.", _define_control, _control),
 }

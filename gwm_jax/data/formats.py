@@ -86,6 +86,11 @@ class ActionFormat:
             return [str(index) for index in range(self.width)]
         return [f"{value:.10g}" for (value,) in self.values]
 
+    def stored(self) -> np.ndarray:
+        """Each discrete action as the data stores it, (width, *shape)."""
+        values = np.array(self.values).reshape(-1, *self.shape)
+        return values.astype(np.float32 if (values % 1).any() else np.int32)
+
     def codes(self) -> tuple[int, ...]:
         """Each discrete action's number from 0: its stored one if some are missing."""
         stored = np.array(self.values)[:, 0]

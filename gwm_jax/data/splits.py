@@ -45,17 +45,18 @@ def draw_split(
 ) -> Split:
     """Holds out the share `holdout` of whole pairs, episodes, scenes or blocks of time.
 
+    A split that hides every use of an action, or every end of an episode, is drawn again.
+
     With `growing`, each is held out with that probability instead of in that exact share, so that
     none changes sides when more data is appended.
     """
     unit = _units(data, kind)
     rng = np.random.default_rng(seed)
-    # An object that no training scene shows cannot be learned, so such a split is drawn again.
-    for _ in range(_REDRAWS if kind == "scenes" and data.actions.is_discrete else 1):
+    for _ in range(1 if growing else _REDRAWS):
         draws = rng.random(unit.max() + 1)
         count = max(1, round(holdout * len(draws))) if holdout else 0
         is_held = draws < holdout if growing else np.argsort(np.argsort(draws)) < count
-        if np.isin(data.action, data.action[~is_held[unit]]).all():
+        if _can_be_learned(data, ~is_held[unit]):
             break
     if is_held.all():
         raise InputError(
@@ -63,6 +64,16 @@ def draw_split(
             "Lower --holdout, choose another --split, or collect more data."
         )
     return Split(np.flatnonzero(~is_held[unit]), np.flatnonzero(is_held[unit]))
+
+
+def _can_be_learned(data: Indexed, is_train: np.ndarray) -> bool:
+    """Whether training sees every action (and so every object), and some episode's end."""
+    has_actions = (
+        not data.actions.is_discrete
+        or np.bincount(data.action, is_train).astype(bool)[data.action].all()
+    )
+    ends = data.terminal
+    return bool(has_actions and (ends is None or ends[is_train].any() == ends.any()))
 
 
 def _units(data: Indexed, kind: str) -> np.ndarray:

@@ -105,6 +105,12 @@ class DoomRoom(gymnasium.Env[np.ndarray, int]):
         start = np.array([_MARGIN, _MARGIN, math.radians(20)])
         return start, [FORWARD] * 30 + [NOTHING] * 30 + [RIGHT] * round(360 / self.turn)
 
+    def steer(self, state: np.ndarray) -> int:
+        """The action of a policy that reads the true pose: face the goal, then go forward."""
+        x, y = self.goal - state[:2]
+        offset = (math.degrees(math.atan2(y, x) - state[2]) + 180) % 360 - 180
+        return FORWARD if abs(offset) <= 0.6 * self.turn else LEFT if offset > 0 else RIGHT
+
     def _start_engine(self) -> Any:
         folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gwm_doom")))
         (folder / "room.wad").write_bytes(self._wad)

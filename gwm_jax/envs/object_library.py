@@ -22,7 +22,7 @@ class Shapes(gymnasium.Env[np.ndarray, int]):
     """Action 4·id + d moves that object one cell north, east, south or west (d = 0 to 3).
 
     A move off the grid, onto an object, or of an absent object does nothing. There is no reward.
-    `info["state"]` is each object's (id, row, column), and `reset(options={"state": ...})` takes it.
+    `info["state"]` is each object's (id, row, column). `reset(options={"state": ...})` takes one.
 
     Args:
         library: N, up to 256.

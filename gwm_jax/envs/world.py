@@ -97,6 +97,11 @@ class World:
             f"World({self.name!r}, {', '.join(f'{k}={v!r}' for k, v in sorted(arguments.items()))})"
         )
 
+    def replace(self, **options: Any) -> "World":
+        """The same world with these options of its environment changed."""
+        how = {"transitions": self.transitions, "seed": self.seed, "workers": self.workers}
+        return World(self.name, **(how | self.options | options))
+
     def make(self) -> Any:
         """A new Gymnasium environment. Close it when done."""
         module, name = self._kind.env.split(".")

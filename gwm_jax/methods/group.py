@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from gwm_jax import groups, losses
 from gwm_jax.config import Config
@@ -25,23 +24,21 @@ from gwm_jax.methods.base import (
     initial_variables,
     latent_group,
     loss_terms,
-    of_member,
 )
+from gwm_jax.methods.heads import HEADS, heads_phase
 from gwm_jax.models import encoders
 from gwm_jax.models.group_network import GroupNetwork, Step
 from gwm_jax.training.optimizers import optimizer
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 from gwm_jax.training.samplers import padded, pools
 
-_HEADS = {"reward": "reward", "termination": "terminal"}  # each loss, and the array that it needs
-_HEAD_STEPS = 2000
-_HEAD_BATCH = 256
-
 
 def build_network(
     config: Config, observations: ObservationFormat, actions: ActionFormat, plugins: Plugins
 ) -> GroupNetwork:
     group = latent_group(config, plugins)
+    if config.model == "flat":
+        group = groups.Euclidean(group.step_size)
     encoder, shrink = encoders.build(config, observations)
     widths = (config.step_width,) * config.step_layers
     return GroupNetwork(
@@ -51,14 +48,14 @@ def build_network(
         shrink=encoders.Shrink() if plugins.encoder else shrink,
         step=Step(group.step_size, widths, config.action_heads, actions.is_discrete, config.mask),
         actions=actions,
-        heads=tuple(name for name in _HEADS if name in config.losses),
+        heads=tuple(name for name in HEADS if name in config.losses),
     )
 
 
 def plan(network: GroupNetwork, config: Config, experience: Experience, plugins: Plugins) -> Plan:
     """Everything here comes from the first round's training rows."""
     terms = loss_terms(config, plugins)
-    if not terms.keys() - _HEADS.keys():
+    if not terms.keys() - HEADS.keys():
         raise InputError("No loss is left to train the encoder. Give one a weight above 0.")
     moves = group_start.parse_moves(config.moves, network.actions, network.group.step_size)
     shrink = jax.jit(network.shrink)
@@ -70,8 +67,8 @@ def plan(network: GroupNetwork, config: Config, experience: Experience, plugins:
 
     (data, train), table = at(0)
     for head in network.heads:
-        if getattr(data, _HEADS[head]) is None:
-            raise InputError(f"The loss {head!r} needs the array '{_HEADS[head]}' in the data.")
+        if getattr(data, HEADS[head]) is None:
+            raise InputError(f"The loss {head!r} needs the array '{HEADS[head]}' in the data.")
     starts = [group_start.find_start(network, config, table, rows, moves) for rows in train]
     group_start.announce(network, config, starts)
     constants = [
@@ -81,13 +78,13 @@ def plan(network: GroupNetwork, config: Config, experience: Experience, plugins:
     variables = initial_variables(network, config, data)
     variables["constants"] |= by_member(config, constants)
 
-    main = {name: term for name, term in terms.items() if name not in _HEADS}
+    main = {name: term for name, term in terms.items() if name not in HEADS}
     phases = [_main_phase(network, config, experience, at, main)]
     if any(found.is_found.any() for found in starts):
         phases.insert(0, group_start.fitting_phase(network, config, table, list(train), starts))
     if network.heads:
         heads = {name: terms[name] for name in network.heads}
-        phases.append(_heads_phase(network, config, lambda: at(experience.rounds - 1), heads))
+        phases.append(heads_phase(network, config, lambda: at(experience.rounds - 1), heads))
     return Plan(variables, phases)
 
 
@@ -175,47 +172,3 @@ def _latents(
     step, moves = delta(space.features(before), action)
     predicted = space.move(before, step)
     return losses.Latents(before, flat(z[1:]), predicted, action, step, moves, rollout=rollout)
-
-
-def _heads_phase(
-    network: GroupNetwork,
-    config: Config,
-    last: Callable[[], tuple[Snapshot, Table]],
-    terms: dict[str, losses.Term],
-) -> Phase:
-    """The heads send no gradient to the encoder, so they learn last, from its final latents."""
-    encode = jax.jit(functools.partial(network.apply, method="point"))
-
-    def inputs(variables: Variables, _: int) -> Inputs:
-        (data, train), table = last()
-        parts = np.array_split(table.frames, math.ceil(table.frames.size / 2**22))
-        z = []
-        for member in range(config.seeds * config.restarts):
-            own = of_member(variables, member)
-            z.append(np.concatenate([encode(own, part) for part in parts]))
-        observed = {name: getattr(data, _HEADS[name]).astype(np.float32) for name in terms}
-        shared = table.source, table.action, observed
-        return Inputs(shared, (by_member(config, pools(train)), np.stack(z)))
-
-    def loss(variables: Variables, rows: jax.Array, inputs: Inputs, _: jax.Array) -> Outcome:
-        source, action, observed = inputs.shared
-        z = inputs.own[1][source[rows]]
-        features = network.space.features(z)
-        pairs: dict[str, Any] = {
-            _HEADS[name]: (
-                network.apply(variables, features, action[rows], name, method="read_head"),
-                observed[name][rows],
-            )
-            for name in terms
-        }
-        return Outcome(*losses.weighted_sum(terms, network.space, losses.Latents(z, z, z, **pairs)))
-
-    return Phase(
-        name="heads",
-        steps=min(_HEAD_STEPS, config.steps),
-        trains=tuple(f"head_{name}" for name in terms),
-        optimizer=optax.adam(optax.cosine_decay_schedule(1e-2, min(_HEAD_STEPS, config.steps))),
-        inputs=inputs,
-        sample=lambda key, inputs: inputs.own[0].draw(key, _HEAD_BATCH),
-        loss=loss,
-    )

@@ -1,7 +1,6 @@
 """What the group model takes from the training data before any gradient step."""
 
 import logging
-import math
 import re
 
 import jax
@@ -17,13 +16,13 @@ from gwm_jax.discovery import start
 from gwm_jax.discovery.circles import action_gain, find_circles
 from gwm_jax.discovery.modes import EXACT
 from gwm_jax.errors import InputError
+from gwm_jax.methods import scaling
 from gwm_jax.methods.base import by_member
 from gwm_jax.models.group_network import GroupNetwork
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 from gwm_jax.training.samplers import pools
 
 _LOG = logging.getLogger(__name__)
-_STATISTICS_SAMPLE = 4096
 
 
 def parse_moves(text: str, actions: ActionFormat, step_size: int) -> np.ndarray:
@@ -75,15 +74,6 @@ def constants(
     config: Config, data: Indexed, table: Table, rows: np.ndarray, found: start.Start
 ) -> dict[str, dict[str, np.ndarray]]:
     """One seed's values for the network's "constants" collection."""
-    seen = table.states(rows)
-    if data.observations.is_image:
-        # One scale for all channels keeps a nearly constant one from being blown up.
-        sample = table.frames[seen[:: math.ceil(len(seen) / _STATISTICS_SAMPLE)]]
-        centre = sample.mean(axis=(0, 1, 2), dtype=np.float64)
-        rescale = _rescale(centre, np.full(centre.shape, (sample - centre.astype("f")).std()))
-    else:
-        rescale = _by_range(table.frames[seen])
-    # An exact mode says that the turn is the same in every state.
     turns = (found.steps != 0).any(axis=1)
     step = {
         "start": found.steps,
@@ -93,7 +83,7 @@ def constants(
         # InfoNCE gains by stretching a turn, so one that the data has pinned down is kept.
         "learns": ~((found.residual < EXACT) | (found.is_found & config.constant_turns)),
     }
-    values = {"rescale_obs": rescale, "step": step}
+    values = {"rescale_obs": scaling.centred(table, rows), "step": step}
     if not data.actions.is_discrete:
         gain = action_gain(table.action[rows])
         values["rescale_action"] = {"centre": 0 * gain, "gain": gain}
@@ -133,13 +123,3 @@ def fitting_phase(
         sample=lambda key, inputs: inputs.own[0].draw(key, 128),
         loss=loss,
     )
-
-
-def _by_range(values: np.ndarray) -> dict[str, np.ndarray]:
-    """Gives features in any units a range of 1, which one-hot features already have."""
-    values = values.astype(np.float64)
-    return _rescale(values.mean(axis=0), np.ptp(values, axis=0))
-
-
-def _rescale(centre: np.ndarray, scale: np.ndarray) -> dict[str, np.ndarray]:
-    return {"centre": centre, "gain": 1 / np.where(scale > 0, scale, np.inf)}

@@ -1,7 +1,5 @@
 """HOWM and its baselines, as choices of parts for one network."""
 
-import math
-
 import flax.linen as nn
 
 from gwm_jax.config import Config
@@ -49,10 +47,9 @@ def build_network(
     # As published, the energy is a mean over rows, which fades as the library grows.
     rows = (library if inverts else slots) if config.preset == "paper" else 1
     is_pretrained, raw_size = config.encoder != "feature_maps", slot.embedded().raw_size
-    side = math.ceil(max(observations.image_shape[:2]) / _LARGEST_SIDE)
     return ObjectNetwork(
         group=space(slot, (2 * _SIGMA**2 * rows) ** -0.5, inverts),
-        shrink=Shrink((side, side)),
+        shrink=Shrink.to_fit(observations, _LARGEST_SIDE, _LARGEST_SIDE),
         extractor=_EXTRACTORS[config.encoder](slots),
         to_raw=nn.Dense(raw_size) if is_pretrained else dynamics.Block(width, raw_size, norm),
         binder=binder,

@@ -36,7 +36,7 @@ class Pieces(NamedTuple):
 def read_pieces(
     data: Indexed, starts: np.ndarray, length: int, prepare: Callable[[np.ndarray], Any]
 ) -> Pieces:
-    """The pieces that begin at these rows, with blocks of canonical frames put through `prepare`."""
+    """The pieces that begin at these rows, with their frames put through `prepare`."""
     scene = np.zeros(len(starts)) if data.scene is None else data.scene[starts]
     order = np.lexsort((starts, scene))
     rows, scene = starts[order, None] + np.arange(length), scene[order]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Self
 
 import flax.linen as nn
 import jax
@@ -57,6 +58,14 @@ class Shrink:
     block: tuple[int, int] = (1, 1)
     columns_first: bool = False
 
+    @classmethod
+    def to_fit(cls, observations: ObservationFormat, height: int, width: int) -> Self:
+        """Brings images down to at most this size, and leaves vectors alone."""
+        if not observations.is_image:
+            return cls()
+        rows, columns, _ = observations.image_shape
+        return cls((math.ceil(rows / height), math.ceil(columns / width)))
+
     def __call__(self, obs: jax.Array) -> jax.Array:
         if self.block != (1, 1):
             (rows, columns), (height, width) = self.block, obs.shape[1:3]
@@ -72,17 +81,14 @@ def build(config: Config, observations: ObservationFormat) -> tuple[nn.Module, S
     """The encoder that `config` names, and what its input goes through first."""
     if config.encoder not in ("mlp", "strips", "paper_cnn"):
         raise InputError(f"The encoder {config.encoder!r} is for object models, such as 'howm'.")
-    if not observations.is_image:
-        if config.encoder != "mlp":
-            raise InputError(
-                f"The encoder {config.encoder!r} reads images, but observations have shape "
-                f"{observations.shape}. Use the encoder 'mlp'."
-            )
-        return VectorEncoder(config.encoder_width), Shrink()
+    if config.encoder != "mlp" and not observations.is_image:
+        raise InputError(
+            f"The encoder {config.encoder!r} reads images, but observations have shape "
+            f"{observations.shape}. Use the encoder 'mlp'."
+        )
     if config.encoder == "paper_cnn":
         return PaperCNN(), Shrink()
-    height, width, _ = observations.image_shape
-    block = math.ceil(height / config.image_height), math.ceil(width / config.image_width)
+    shrink = Shrink.to_fit(observations, config.image_height, config.image_width)
     if config.encoder == "strips":
-        return StripEncoder(config.encoder_width), Shrink(block, columns_first=True)
-    return VectorEncoder(config.encoder_width), Shrink(block)
+        return StripEncoder(config.encoder_width), Shrink(shrink.block, columns_first=True)
+    return VectorEncoder(config.encoder_width), shrink

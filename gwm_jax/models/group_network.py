@@ -88,7 +88,11 @@ class GroupNetwork(Network):
 
     def outcome(self, z: jax.Array, action: jax.Array, name: str) -> jax.Array:
         """The predicted reward, or the logit of termination, (B,)."""
-        return self.read_head(self.group.features(z), action, name)
+        # An episode ends because of where a move lands, whichever move that was.
+        inputs = self.group.features(self.predict(z, action))
+        if name == "reward":
+            inputs = jnp.hstack([inputs, self.group.features(z), self._action_vector(action)])
+        return self.head[name](inputs)[:, 0]
 
     def point(self, shrunk: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
         """Points of `space` from observations that are already shrunk."""
@@ -97,10 +101,6 @@ class GroupNetwork(Network):
 
     def delta(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
         return self.step(features, self._action_vector(action))
-
-    def read_head(self, features: jax.Array, action: jax.Array, name: str) -> jax.Array:
-        inputs = jnp.concatenate([features, self._action_vector(action)], axis=-1)
-        return self.head[name](inputs)[:, 0]
 
     def __call__(self, obs: jax.Array, action: jax.Array) -> Any:
         z = self.encode(obs)

@@ -19,7 +19,8 @@ def figure(log: Log) -> Figure:
     result = Figure(figsize=(11, 2.5 * rows))
     result.subplots_adjust(0.06, 0.2 / rows, 0.99, 1 - 0.12 / rows, wspace=0.3, hspace=0.55)
     for number, ((phase, name), points) in enumerate(panels.items(), start=1):
-        axes = result.add_subplot(rows, _COLUMNS, number, title=f"{phase}: {name}", xlabel="step")
+        axes = result.add_subplot(rows, _COLUMNS, number, xlabel="step")
+        axes.set_title(f"{phase}: {name}", parse_math=False)
         steps, values = zip(*points, strict=True)
         axes.plot(steps, np.array(values, float), lw=1, marker="." if len(steps) == 1 else "")
         axes.spines[["top", "right"]].set_visible(False)

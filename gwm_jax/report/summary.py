@@ -8,7 +8,12 @@ import numpy as np
 
 _PARTS = {"test": "held out", "no_change": "no change", "train": "train"}
 _SCORES = {"hits_at_1": "H@1", "hits_at_5": "H@5", "mrr": "MRR", "mrr_5_steps": "MRR, 5 steps"}
-_PROBES = {"heading_error": "Heading error (°)", "position_r2": "Position R²"}
+_PROBES = {
+    ("probes", "heading_error"): "Heading error (°)",
+    ("probes", "position_r2"): "Position R²",
+    ("equivariance", "slots"): "Equivariance error: slots",
+    ("equivariance", "library"): "library",
+}
 _STILL = 1e-3
 
 
@@ -39,13 +44,28 @@ def seed_table(metrics: Mapping[str, Any]) -> list[list[str]]:
     for name in ("hits_at_1", "mrr", "mrr_5_steps"):
         if name in metrics[part]:
             columns[f"{_PARTS[part]} {_SCORES[name]}"] = [f"{x:.1f}" for x in metrics[part][name]]
-    for name, label in _PROBES.items():
-        if name in metrics.get("probes", {}):
-            columns[label] = [f"{x:.3f}" for x in np.array(metrics["probes"][name], float)]
+    for (kind, name), label in _PROBES.items():
+        if name in metrics.get(kind, {}):
+            columns[label] = [f"{x:.3f}" for x in np.array(metrics[kind][name], float)]
     return [
         list(columns),
         *([str(cell) for cell in row] for row in zip(*columns.values(), strict=True)),
     ]
+
+
+def control_table(metrics: Mapping[str, Any]) -> list[list[str]]:
+    """A header, then rows for an agent, each of its seeds, and what it is compared with."""
+    labels = {"success": "success (%)", "return": "return", "steps": "steps"}
+    labels |= {"steps_over_shortest": "steps / fewest"} if "steps_over_shortest" in metrics else {}
+    rows = {metrics["agent"]: [metrics[name] for name in labels]}
+    for number, seed in enumerate(metrics["seeds"]):
+        rows[f"seed {seed}"] = [[metrics[name][number]] for name in labels]
+    for other in sorted({"random", "true_pose"} & metrics.keys()):
+        rows[f"{other.replace('_', ' ')} policy"] = [[metrics[other][name]] for name in labels]
+    table = [[f"{metrics['trials']} trials", *labels.values()]]
+    table += [[name, *(mean_and_spread(cell, 2) for cell in row)] for name, row in rows.items()]
+    best = ["optimal", "", f"{metrics['optimal_return']:.2f}", *[""] * (len(labels) - 2)]
+    return table if "true_pose" in metrics else [*table, best]
 
 
 def step_sentences(metrics: Mapping[str, Any], seed: int = 0) -> list[str]:
@@ -67,12 +87,12 @@ def step_sentences(metrics: Mapping[str, Any], seed: int = 0) -> list[str]:
 
 def as_text(metrics: Mapping[str, Any]) -> str:
     """Everything above, for a terminal."""
-    sections = [_aligned(score_table(metrics)), _aligned(seed_table(metrics))]
+    sections = [aligned(score_table(metrics)), aligned(seed_table(metrics))]
     if sentences := step_sentences(metrics):
         sections.append("\n  ".join([f"Seed {metrics['seeds'][0]}:", *sentences]))
     return "\n\n".join(sections)
 
 
-def _aligned(table: list[list[str]]) -> str:
+def aligned(table: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in table)

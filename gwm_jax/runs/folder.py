@@ -33,14 +33,7 @@ class Record:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        path = folder / "config.json"
-        try:
-            stored = json.loads(path.read_text())
-            if stored["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{folder} has format version {stored['format_version']}, and this gwm_jax "
-                    f"reads up to {FORMAT_VERSION}. Upgrade gwm_jax."
-                )
+        with _stored(folder) as stored:
             values = stored["actions"]["values"]
             return cls(
                 Config(**stored["config"]),
@@ -51,31 +44,47 @@ class Record:
                 stored["data"],
                 stored["plugins"],
             )
-        except (OSError, json.JSONDecodeError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{folder} is not a run: its config.json is missing or not ours ({error}). "
-                "Name a folder that `gwm train` wrote, or a new one to train into."
-            ) from error
 
-    def differences(self, other: "Record") -> list[str]:
-        """What differs, in words; `self` is the stored run."""
-        theirs, ours = (
-            {
-                "the data's fingerprint": r.data,
-                **dataclasses.asdict(r.config),
-                "own parts": r.plugins,
-            }
-            for r in (self, other)
-        )
-        return [
-            f"{name} is {theirs[name]!r} there and {ours[name]!r} here"
-            for name in ours
-            if theirs[name] != ours[name]
-        ]
+    @property
+    def settings(self) -> dict[str, Any]:
+        config = dataclasses.asdict(self.config)
+        return {"the data's fingerprint": self.data, **config, "own parts": self.plugins}
+
+
+@dataclasses.dataclass(frozen=True)
+class ControlRecord:
+    """The same for a folder of `gwm control`."""
+
+    settings: dict[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, "control": self.settings}
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        with _stored(folder) as stored:
+            return cls(stored["control"])
 
 
 @contextlib.contextmanager
-def claim(folder: Path, record: Record) -> Iterator[None]:
+def _stored(folder: Path) -> Iterator[dict[str, Any]]:
+    try:
+        stored = json.loads((folder / "config.json").read_text())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has format version {stored['format_version']}, and this gwm_jax "
+                f"reads up to {FORMAT_VERSION}. Upgrade gwm_jax."
+            )
+        yield stored
+    except (OSError, json.JSONDecodeError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder} is not a run of the kind needed: its config.json is missing or different "
+            f"({error}). Name another folder."
+        ) from error
+
+
+@contextlib.contextmanager
+def claim(folder: Path, record: Record | ControlRecord) -> Iterator[None]:
     """Holds `folder` for this run, which it must be new to or already hold.
 
     Raises:
@@ -102,10 +111,15 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
 
 
-def check(folder: Path, record: Record) -> None:
+def check(folder: Path, record: Record | ControlRecord) -> None:
     """Refuses a folder that holds anything but this run."""
     if (folder / "config.json").exists():
-        if differences := Record.read(folder).differences(record):
+        there, here = record.read(folder).settings, record.settings
+        if differences := [
+            f"{name} is {there.get(name)!r} there and {here.get(name)!r} here"
+            for name in here | there
+            if there.get(name) != here.get(name)
+        ]:
             raise InputError(
                 f"{folder} holds a different run: {'; '.join(differences)}. Choose another --out."
             )

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -18,11 +17,10 @@ from gwm_jax.envs import world as worlds
 from gwm_jax.errors import InputError
 from gwm_jax.methods import METHODS
 from gwm_jax.methods.base import Experience, Plan, Plugins, Snapshot
+from gwm_jax.models.network import Network
 from gwm_jax.runs import arguments
 from gwm_jax.runs.folder import Record
 from gwm_jax.runs.online import ReplayBuffer
-
-_LOG = logging.getLogger(__name__)
 
 
 class Round(NamedTuple):
@@ -46,6 +44,10 @@ class Setup:
     def rounds(self) -> int:
         return self.record.config.online_rounds or 1
 
+    def network(self) -> Network:
+        config, formats = self.record.config, (self.record.observations, self.record.actions)
+        return METHODS[config.model].build_network(config, *formats, self.plugins)
+
     def plan(self) -> Plan:
         """The method's initial variables and phases. It is shown the training rows alone."""
 
@@ -53,11 +55,8 @@ class Setup:
             _, data, splits = self.at(round_)
             return Snapshot(data, [split.train for split in splits])
 
-        config, method = self.record.config, METHODS[self.record.config.model]
-        formats = self.record.observations, self.record.actions
-        network = method.build_network(config, *formats, self.plugins)
-        experience = Experience(snapshot, self.rounds, self.capacity)
-        return method.plan(network, config, experience, self.plugins)
+        config, experience = self.record.config, Experience(snapshot, self.rounds, self.capacity)
+        return METHODS[config.model].plan(self.network(), config, experience, self.plugins)
 
 
 @contextlib.contextmanager
@@ -70,6 +69,8 @@ def prepare(
         brought = worlds.settings(source, asked.preset)
         if "latent" in chosen and asked.latent != brought.get("latent"):
             brought.pop("moves", None)  # they number the coordinates of the world's own latent
+        if asked.model in ("prae", "quessard"):
+            brought = {}  # they have latents of their own
         chosen = brought | dict(chosen)
     elif not isinstance(source, Transitions):
         raise InputError(f"data is a {type(source).__name__}; pass gwm.load_data(path) or a World.")
@@ -85,7 +86,6 @@ def prepare(
             now = index(given, data.actions) if round_ else data
             return Round(given, now, splits_of(now, config))
 
-        _announce(config, data)
         described = arguments.describe(plugins)
         record = Record(config, data.observations, data.actions, data.fingerprint, described)
         yield Setup(record, plugins, at, capacity)
@@ -106,12 +106,3 @@ def _supply(
             yield buffer.at, episodes * (worlds.episode_length(source) + 1)
     else:
         raise InputError("online_rounds collects as it trains, so it needs --env, not --data.")
-
-
-def _announce(config: Config, data: Indexed) -> None:
-    _LOG.info(
-        "%d transitions between %d distinct observations of shape %s; %d %s action%s.",
-        *(len(data), len(data.states()), data.observations.shape, data.actions.width),
-        *(config.actions, "s" if data.actions.is_discrete else " dimensions"),
-    )
-    _LOG.info("Split: %s, with %g%% held out.", config.split, 100 * config.holdout)

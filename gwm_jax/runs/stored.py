@@ -66,6 +66,7 @@ def evaluate(
     data: Transitions | None = None,
     *,
     candidates: int | None = None,
+    seed: int | None = None,
     latent: LatentGroup | None = None,
     encoder: nn.Module | None = None,
 ) -> dict[str, Any]:
@@ -73,7 +74,7 @@ def evaluate(
 
     Without `data` these are the stored ones. The run's own data is scored again under each seed's
     split. Any other data is scored whole, as "test". `candidates` replaces the run's setting of
-    that name. `latent` and `encoder` are as for `load`.
+    that name, and `seed` scores that one alone. `latent` and `encoder` are as for `load`.
     """
     folder = Path(run)
     Record.read(folder)
@@ -81,11 +82,17 @@ def evaluate(
         raise _unfinished(folder)
     stored = json.loads((folder / "metrics.json").read_text())
     if data is None:
-        if candidates is not None:
-            raise InputError("--candidates scores the run again, so it needs --data too.")
+        if (candidates, seed) != (None, None):
+            raise InputError(
+                "Choosing candidates or a seed scores the run again, so give data too."
+            )
         return stored
     record, models = _load_models(folder, Plugins(latent, encoder))
     config = record.config.replace({} if candidates is None else {"candidates": candidates})
+    about = {name: stored[name] for name in ("seeds", "status", "restart")}
+    if seed is not None:
+        models, about = [_pick(models, seed)], {name: [each[seed]] for name, each in about.items()}
+        config = config.replace({"seeds": 1, "first_seed": about["seeds"][0]})
     data = as_seen(data, config)
     if data.frames.shape[1:] != record.observations.shape:
         raise InputError(
@@ -98,8 +105,11 @@ def evaluate(
     else:
         config = config.replace({"split": infer_kind(indexed)})
         splits = [Split(train=np.arange(0), test=np.arange(len(indexed)))] * len(models)
-    about = {name: stored[name] for name in ("seeds", "status", "restart", "actions")}
-    return about | scores.measure(models, config, data, indexed, splits)
+    return (
+        about
+        | {"actions": stored["actions"]}
+        | scores.measure(models, config, data, indexed, splits)
+    )
 
 
 def models_of(record: Record, plugins: Plugins, stacked: Any) -> list[WorldModel]:

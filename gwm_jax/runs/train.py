@@ -15,6 +15,7 @@ import numpy as np
 from gwm_jax import groups
 from gwm_jax.config import Config
 from gwm_jax.data import Transitions
+from gwm_jax.data.indexed import Indexed
 from gwm_jax.data.views import as_seen
 from gwm_jax.envs import World
 from gwm_jax.envs import world as worlds
@@ -93,6 +94,7 @@ def train(
     with prepare(data, chosen, plugins, progress) as setup:
         if path:
             folder.check(path, setup.record)
+        _announce(setup.record.config, setup.at(0).data)
         plan = setup.plan()
         with folder.claim(path, setup.record) if path else contextlib.nullcontext():
             everyone = members(setup.record.config)
@@ -148,3 +150,12 @@ def _store(
     exhibit = page.Exhibit(models[0], last.given, last.data, last.splits[0], tour)
     page.write(path, config, metrics, log, exhibit)
     folder.write_json(path / "metrics.json", metrics)
+
+
+def _announce(config: Config, data: Indexed) -> None:
+    _LOG.info(
+        "%d transitions between %d distinct observations of shape %s; %d %s action%s.",
+        *(len(data), len(data.states()), data.observations.shape, data.actions.width),
+        *(config.actions, "s" if data.actions.is_discrete else " dimensions"),
+    )
+    _LOG.info("Split: %s, with %g%% held out.", config.split, 100 * config.holdout)

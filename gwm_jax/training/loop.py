@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
@@ -29,6 +29,7 @@ def fit(
     checkpoints: Checkpoints | None = None,
     *,
     progress: bool = False,
+    observe: Callable[[int, Variables], None] | None = None,
 ) -> tuple[Variables, Log]:
     """Trains every member through `phases`, going on from the last checkpoint if there is one.
 
@@ -40,6 +41,7 @@ def fit(
         members: the (seed, restart) of each, from which its batches are drawn.
         checkpoints: where to save and resume.
         progress: show a bar on standard error, if that is a terminal.
+        observe: called after each chunk, with the updates made and the variables.
     """
     layout = chunk.Layout(len(members))
     done, saved, log = checkpoints.latest() if checkpoints else (0, None, [])
@@ -71,6 +73,8 @@ def fit(
                 log.append(entry | {name: json_numbers(value) for name, value in terms.items()})
                 bar.set_postfix(loss=f"{np.median(terms['total']):.4g}", refresh=False)
                 bar.update(stop - start)
+                if observe:
+                    observe(done, layout.gather(state.variables))
                 is_due = done == total or time.monotonic() - saved_at >= CHECKPOINT_SECONDS
                 if checkpoints and is_due:
                     host = layout.gather(state)

@@ -10,7 +10,7 @@ from gwm_jax import groups
 SPECS = ["S1", "S1(360)", "R1", "R3", "T2", "S1xR2"]
 LATENTS = {spec: groups.parse(spec) for spec in SPECS}
 LATENTS |= {f"{s} embedded": g.embedded() for s, g in LATENTS.items() if g.embedded() != g}
-GROUPS = LATENTS
+GROUPS = LATENTS | {"Σ5": groups.Permutations(5)}
 
 every_group = pytest.mark.parametrize("group", GROUPS.values(), ids=GROUPS)
 every_latent = pytest.mark.parametrize("group", LATENTS.values(), ids=LATENTS)

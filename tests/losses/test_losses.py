@@ -83,6 +83,17 @@ def test_entropy(check):
     check(lambda a, b: losses.entropy(RING, a, b, scale=3.0), ([4.0], [-4.0]), exp(-6))
 
 
+def test_hinge(check):
+    arguments = [[0.0, 0], [0, 0]], [[3.0, 4], [0.3, 0.4]]
+    check(lambda a, b: losses.hinge(PLANE, a, b, metric="squared"), arguments, [0, 0.75])
+
+
+def test_binding(check):
+    log_identity, slots = np.log([[0.5, 0.5], [0.25, 0.75]]), [[0.0], [500.0]]
+    check(losses.binding, (log_identity, slots, [[600.0], [0.0]], 0), log(4))
+    check(losses.binding, (log_identity, slots, slots[::-1], 0), 0)
+
+
 def test_volume(check):
     arguments = [[0.0, 0], [0, 0]], [[3.0, 4], [1, 1]]
     check(lambda a, b: losses.volume(PLANE, a, b, radius=2.0), arguments, [3, 0])

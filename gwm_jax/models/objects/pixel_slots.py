@@ -44,7 +44,7 @@ class PixelSlots(Extractor):
 
     @nn.compact
     def _tokens(self, image: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Each pixel's position and colour (B, T, P), if it is foreground, and the metric (T, 1)."""
+        """Pixels' positions and colours (B, T, P), which are foreground, and the metric (T, 1)."""
         count, height, width, channels = image.shape
         background = self.variable("constants", "background", jnp.zeros, image.shape[1:]).value
         tolerance = self.variable("constants", "tolerance", jnp.zeros, ()).value

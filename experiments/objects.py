@@ -1,0 +1,125 @@
+"""HOWM's table for both object worlds, harder pictures, and cost against the library's size."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import gwm_jax as gwm
+from experiments import harness, timing
+from gwm_jax.config import OBJECT_MODELS
+
+LIBRARIES = (5, 10, 20, 30)
+SCALING = (5, 10, 20, 50, 100)
+
+
+def trained(folder: Path, name: str, options: dict[str, Any], **settings: Any) -> harness.Row:
+    """A run's metrics and costs, from a process of its own so that its memory can be measured."""
+    if harness.QUICK.value:
+        options = options | {"transitions": 3000}
+        settings |= {"seeds": 1, "steps": 2, "config": {"slot_steps": 1, "candidates": 20}}
+    return timing.apart(_train, gwm.World(name, **options), folder, settings)
+
+
+def _train(world: gwm.World, folder: Path, settings: dict[str, Any]) -> harness.Row:
+    run = gwm.train(world, out=folder, progress=True, **settings)
+    return run.metrics | {"steps": run.config["steps"], "slot_steps": run.config["slot_steps"]}
+
+
+def ours(folder: Path, name: str, seeds: int, **options: Any) -> harness.Row:
+    """Adds each seed's score on new episodes of a single scene that it never saw."""
+    row = trained(folder, name, options, seeds=seeds)
+    row["one_scene"] = {"test": [], "no_change": []}
+    for seed in range(len(row["seeds"])):
+        scene = row["held_out_scenes"][seed][0] if "held_out_scenes" in row else 0
+        size = 300 if harness.QUICK.value else 105_000
+        data = gwm.World(name, transitions=size, seed=1, scenes=scene, **options).collect()
+        scores = gwm.evaluate(folder, data, seed=seed)
+        for part, values in row["one_scene"].items():
+            values += scores[part]["mrr_5_steps"]
+    return row
+
+
+def baseline(
+    folder: Path, name: str, library: int, model: str, costs: harness.Results
+) -> harness.Row:
+    """One seed, with as many steps as fit the time that HOWM's steps take."""
+    for each in ("howm", model):
+        costs.make(f"cost_{each}_{library}", cost, each, library)
+    budget, own = (costs.rows[f"cost_{each}_{library}"]["phases"] for each in ("howm", model))
+    share = _seconds(budget) / _seconds(own)
+    steps = {phase: math.ceil(share * own[phase]["steps"]) for phase in own}
+    config = {"slot_steps": steps.get("slots", 0)}
+    return trained(
+        folder, name, {"library": library}, model=model, steps=steps["main"], config=config
+    )
+
+
+def _seconds(phases: dict[str, Any]) -> float:
+    return sum(phase["steps"] / phase["rate"] for phase in phases.values())
+
+
+def cost(_: Path, model: str, library: int) -> harness.Row:
+    """The rate of each phase for one seed, and the process's peak memory."""
+    world = gwm.World("shapes", library=library, transitions=10_000)
+    return timing.apart(timing.phases, world, {"model": model}, 0.1 if harness.QUICK.value else 2)
+
+
+def _cost_figure(rows: dict[str, harness.Row]) -> Figure:
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    time, memory = figure.subplots(1, 2, subplot_kw={"xlabel": "library size N"})
+    for model, label in (("howm", "HOWM"), ("cswm_n", "Σ_N-CSWM")):
+        own = {n: rows[f"cost_{model}_{n}"] for n in SCALING if f"cost_{model}_{n}" in rows}
+        rates = [row["phases"]["main"]["rate"] for row in own.values()]
+        time.semilogy(list(own), 1000 / np.array(rates), "o-", label=label)
+        memory.plot(list(own), [row["gigabytes"] for row in own.values()], "o-")
+    time.set(ylabel="one step (ms)")
+    memory.set(ylabel="peak memory (GB)", ylim=(0, None))
+    time.legend(frameon=False)
+    return figure
+
+
+def _mrr(part: str, name: str = "mrr_5_steps") -> Any:
+    return lambda row: harness.spread(row[part][name])
+
+
+def main() -> None:
+    results, is_quick = harness.Results("objects"), harness.QUICK.value
+    worlds = [(name, n) for name in ("shapes", "rush_hour") for n in LIBRARIES]
+    worlds = worlds[1:2] if is_quick else worlds
+    for name, library in worlds:
+        results.add(f"table_{name}_{library}_howm", ours, name, 3, library=library)
+    for label, options in {"texture": {"background": "texture"}, "shift": {"shift": 3}}.items():
+        results.add(f"table_shapes_20_{label}_howm", ours, "shapes", 3, library=20, **options)
+    for model in ("howm", "cswm_n"):
+        for library in SCALING[: 1 if is_quick else None]:
+            results.add(f"cost_{model}_{library}", cost, model, library)
+    for name, library in worlds:
+        for model in OBJECT_MODELS[1:]:
+            results.add(f"table_{name}_{library}_{model}", baseline, name, library, model, results)
+    _cost_figure(results.rows).savefig(results.folder / "cost.png", dpi=100)
+    results.publish(
+        {
+            "steps": lambda row: row["steps"],
+            "candidates": lambda row: row["test"]["candidates"],
+            "1 step": _mrr("test", "mrr"),
+            "5 steps": _mrr("test"),
+            "no change": _mrr("no_change"),
+            "train": _mrr("train"),
+            "gap": lambda row: (
+                f"{np.mean(np.subtract(*(row[p]['mrr_5_steps'] for p in ('train', 'test')))):.1f}"
+            ),
+            "one scene": lambda row: harness.spread(row.get("one_scene", {}).get("test")),
+            "one scene, no change": lambda row: harness.spread(
+                row.get("one_scene", {}).get("no_change")
+            ),
+            "GB": lambda row: f"{row['gigabytes']:.1f}",
+        },
+        "table",
+    )
+
+
+if __name__ == "__main__":
+    harness.launch(main)

@@ -1,0 +1,104 @@
+"""Planning by value iteration over a finite set of latent points."""
+
+from typing import Any, Self
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gwm_jax.models.world_model import WorldModel
+from gwm_jax.training.blocks import in_blocks
+
+MAX_PROTOTYPES = 5000
+_GROWTH_ROUNDS = 2
+# PRAE's published planner.
+_PRAE_PROTOTYPES = 1024
+_PRAE_TEMPERATURE = 0.01
+_PRAE_DISCOUNT = 0.9
+_PRAE_SWEEPS = 500
+_PRAE_TIE = 1.4e-4
+
+
+def successors(model: WorldModel, z: Any, actions: jax.Array) -> Any:
+    """Each of the latents (P, ...) after each of the canonical `actions`, (A, P, ...)."""
+    count = len(jax.tree.leaves(z)[0])
+    return jax.vmap(lambda a: model.call("predict", z, jnp.repeat(a[None], count, axis=0)))(actions)
+
+
+@flax.struct.dataclass
+class ShortestPath:
+    """Each prediction is snapped to the nearest prototype, so errors never add up along a plan."""
+
+    model: WorldModel
+    points: jax.Array  # (P, D)
+    following: jax.Array  # (A, P) the prototype that each action leads to
+
+    @classmethod
+    def over(cls, model: WorldModel, seen: np.ndarray) -> Self:
+        """The latents `seen`, and those that the model predicts in the gaps between them."""
+        actions, points = jnp.arange(model.actions.width), seen
+        spacing = np.median(_distances(model, seen, seen, lambda d: jnp.sort(d)[:, 1 % len(seen)]))
+        for _ in range(_GROWTH_ROUNDS):
+            new = np.concatenate(successors(model, points, actions))
+            new = new[_distances(model, new, points, lambda d: d.min(axis=1)) > 0.6 * spacing]
+            new = new[: len(seen)]
+            if len(new):
+                first_near = _distances(
+                    model, new, new, lambda d: jnp.argmax(d <= 0.6 * spacing, 1)
+                )
+                points = np.concatenate([points, new[first_near == np.arange(len(new))]])
+        after = np.concatenate(successors(model, points, actions))
+        following = _distances(model, after, points, lambda d: d.argmin(axis=1))
+        return cls(model, jnp.asarray(points), jnp.asarray(following).reshape(len(actions), -1))
+
+    def choose(self, key: jax.Array, z: jax.Array, goal: jax.Array) -> jax.Array:
+        distance, count = self.model.group.distance, len(self.points)
+        to_goal = distance(self.points, goal)
+        # A point with no path to the goal heads for the nearest that it can reach.
+        steps = jnp.where(to_goal == to_goal.min(), 0, count * (1 + to_goal))
+
+        def sweep(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            better = jnp.minimum(state[0], 1 + state[0][self.following].min(axis=0))
+            return better, jnp.any(better < state[0])
+
+        steps = jax.lax.while_loop(lambda state: state[1], sweep, (steps, jnp.array(True)))[0]
+        cost = steps[self.following[:, distance(self.points, z).argmin()]]
+        return jnp.argmin(cost + 0.5 * jax.random.uniform(key, cost.shape))
+
+
+def _distances(model: WorldModel, a: np.ndarray, b: np.ndarray, reduce: Any) -> np.ndarray:
+    return in_blocks(jax.jit(lambda block: reduce(model.group.pairwise_distance(block, b))), a)
+
+
+@flax.struct.dataclass
+class PraePlanner:
+    """The planner of van der Pol et al. 2020: soft transitions, and a reward of 1 at the goal."""
+
+    model: WorldModel
+    points: jax.Array  # (P, D)
+
+    @classmethod
+    def over(cls, model: WorldModel, seen: np.ndarray) -> Self:
+        return cls(
+            model, jnp.asarray(np.random.default_rng(0).permutation(seen)[:_PRAE_PROTOTYPES])
+        )
+
+    def choose(self, key: jax.Array, z: jax.Array, goal: jax.Array) -> jax.Array:
+        def energy(a: jax.Array, b: jax.Array) -> jax.Array:
+            return self.model.group.pairwise_distance(a, b, "squared") / 2
+
+        points = jnp.vstack([self.points, goal])
+        # The goal stands in for any prototype that it repeats.
+        is_copy = jnp.append(self.model.group.distance(self.points, goal, "squared") <= 2e-8, False)
+        after = successors(self.model, points, jnp.arange(self.model.actions.width))
+        energies = jax.vmap(energy, (0, None))(after, points)
+        transition = jax.nn.softmax(-energies / _PRAE_TEMPERATURE, where=~is_copy)
+        reward = jnp.zeros(len(points)).at[-1].set(1)
+
+        def sweep(_: int, q: jax.Array) -> jax.Array:
+            return reward + _PRAE_DISCOUNT * transition @ q.max(axis=0)
+
+        q = jax.lax.fori_loop(0, _PRAE_SWEEPS, sweep, jnp.zeros(transition.shape[:2]))
+        q = q[:, jnp.where(is_copy, jnp.inf, energy(z[None], points)[0]).argmin()]
+        return jnp.argmax((q >= q.max() - _PRAE_TIE) + 0.5 * jax.random.uniform(key, q.shape))

@@ -1,0 +1,59 @@
+"""Model-predictive control: sample plans, improve the best, and take one step of the winner."""
+
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+
+from gwm_jax.control.prototypes import successors
+from gwm_jax.models.world_model import WorldModel
+
+_PLANS = 96
+_ELITES = 12
+_ROUNDS = 3
+
+
+@flax.struct.dataclass
+class Sampling:
+    """A plan is a sequence of rows of `actions`, made of stretches that repeat one of them."""
+
+    model: WorldModel
+    actions: jax.Array  # canonical: every discrete action, or a sample of continuous ones
+    horizon: int = flax.struct.field(pytree_node=False)
+
+    def choose(self, key: jax.Array, z: Any, goal: Any) -> jax.Array:
+        distance, time = self.model.group.distance, jnp.arange(self.horizon)[:, None]
+        start = jax.tree.map(lambda leaf: leaf[None], z)
+        # Actions that do nothing here, such as those of absent objects, are seldom worth a try.
+        effect = distance(successors(self.model, start, self.actions), z)[:, 0]
+        effect = jnp.minimum(effect, 0.1 * effect.max())
+        odds = jnp.log(effect + 0.01 * effect.max() + 1e-12)
+
+        def cost(plans: jax.Array) -> jax.Array:
+            def advance(z: Any, rows: jax.Array) -> tuple[Any, jax.Array]:
+                z = self.model.call("predict", z, self.actions[rows])
+                return z, distance(z, goal)
+
+            many = jax.tree.map(lambda leaf: jnp.repeat(leaf, _PLANS, axis=0), start)
+            # The nearest so far: what follows the closest approach is free, and sooner is better.
+            nearest = jax.lax.cummin(jax.lax.scan(advance, many, plans)[1])
+            return nearest[-1] + 0.25 * nearest.mean(axis=0)
+
+        def overwrite(key: jax.Array, plans: jax.Array) -> jax.Array:
+            """Gives one stretch of each plan a new action. Short and early ones are likelier."""
+            what, where = jax.random.split(key)
+            first, length = (self.horizon * jax.random.uniform(where, (2, _PLANS)) ** 2).astype(int)
+            is_new = (first <= time) & (time <= first + length)
+            return jnp.where(is_new, jax.random.categorical(what, odds, shape=(_PLANS,)), plans)
+
+        def improve(plans: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+            elites = plans[:, jnp.argsort(cost(plans))[:_ELITES]]
+            children = overwrite(key, jnp.tile(elites, _PLANS // _ELITES))
+            return children.at[:, :_ELITES].set(elites), elites[0, 0]
+
+        first, *others = jax.random.split(key, 5)
+        plans = jnp.tile(jax.random.categorical(first, odds, shape=(_PLANS,)), (self.horizon, 1))
+        for each in others[:-1]:
+            plans = overwrite(each, plans)
+        return jax.lax.scan(improve, plans, jax.random.split(others[-1], _ROUNDS))[1][-1]

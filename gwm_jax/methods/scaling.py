@@ -1,0 +1,36 @@
+"""The constants of a `Rescale` layer, from the frames that training rows touch."""
+
+import math
+
+import numpy as np
+
+from gwm_jax.data.table import Table
+
+_IMAGE_SAMPLE = 2048
+
+
+def centred(table: Table, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Zero mean. Features in any units get a range of 1, which one-hot features already have."""
+    x = _sample(table, rows)
+    if x.ndim == 2:
+        return _constants(x.mean(axis=0), np.ptp(x, axis=0))
+    # One scale for all channels keeps a nearly constant one from being blown up.
+    centre = x.mean(axis=(0, 1, 2))
+    return _constants(centre, np.full(centre.shape, (x - centre).std()))
+
+
+def unit_range(table: Table, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Each feature or channel from 0 to 1."""
+    x = _sample(table, rows).reshape(-1, table.frames.shape[-1])
+    return _constants(x.min(axis=0), np.ptp(x, axis=0))
+
+
+def _sample(table: Table, rows: np.ndarray) -> np.ndarray:
+    seen = table.states(rows)
+    stride = math.ceil(len(seen) / _IMAGE_SAMPLE) if table.frames.ndim == 4 else 1
+    return table.frames[seen[::stride]].astype(np.float64)
+
+
+def _constants(centre: np.ndarray, scale: np.ndarray) -> dict[str, np.ndarray]:
+    gain = 1 / np.where(scale > 0, scale, np.inf)
+    return {"centre": centre.astype(np.float32), "gain": gain.astype(np.float32)}

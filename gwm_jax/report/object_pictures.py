@@ -1,0 +1,86 @@
+"""The pictures of an object model: its slots, their binding, and a rollout."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+from gwm_jax.config import Config
+from gwm_jax.data.indexed import Indexed
+from gwm_jax.evaluation import geometry, scoring
+from gwm_jax.models.world_model import WorldModel
+from gwm_jax.report.exhibit import Exhibit, Picture
+
+_FRAMES = 3
+_MOST_SLOTS = 10
+_STEPS = 7
+_RIVALS = 1000
+
+
+def pictures(config: Config, exhibit: Exhibit) -> Iterator[Picture]:
+    model, _, data, split, _ = exhibit
+    unseen = split.test if len(split.test) else split.train
+    frames = data.source[geometry.spread(unseen, _FRAMES)]
+    obs = data.observations.canonical(data.frames[frames])
+    masks = np.asarray(model.call("masks", obs))[:, :_MOST_SLOTS]
+    figure, panels = _grid(len(obs), masks.shape[1] + 1)
+    for row, frame, own in zip(panels, obs, masks, strict=True):
+        row[0].imshow(as_picture(frame))
+        for axes, mask in zip(row[1:], own, strict=True):
+            axes.imshow(mask, cmap="gray", vmin=0, vmax=1)
+    for number, axes in enumerate(panels[0]):
+        axes.set_title(f"slot {number - 1}" if number else "frame")
+    yield Picture(f"The slots of seed {config.first_seed}", "Where each slot looks.", figure)
+
+    if (binding := model.call("encode", obs).binding) is not None:
+        figure = Figure(figsize=(11, 2.4), layout="constrained")
+        for axes, matrix in zip(
+            figure.subplots(1, len(obs), squeeze=False)[0], binding, strict=True
+        ):
+            axes.imshow(matrix.T, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+            axes.set(xlabel="library object", ylabel="slot")
+            axes.locator_params(integer=True)
+        yield Picture("The binding", "Which object each slot shows, in the frames above.", figure)
+
+    steps = data.longest_run([unseen], _STEPS, share=0.09)
+    rivals = data.target[geometry.spread(unseen, min(_RIVALS, config.candidates))]
+    yield Picture(
+        "A rollout",
+        "The model sees only the first frame, then the actions. It draws nothing, so each "
+        f"prediction is shown as the nearest of {len(rivals)} other frames and the true ones.",
+        _rollout(model, data, data.run_starts(unseen, steps)[0] + np.arange(steps), rivals),
+    )
+
+
+def as_picture(frame: np.ndarray) -> np.ndarray:
+    """An image (H, W, C) in any range, as RGB from 0 to 1."""
+    rgb = (frame[..., -3:] if frame.shape[-1] >= 3 else frame[..., [-1] * 3]).astype(float)
+    return (rgb - rgb.min()) / (np.ptp(rgb) or 1)
+
+
+def _rollout(model: WorldModel, data: Indexed, rows: np.ndarray, rivals: np.ndarray) -> Figure:
+    true = np.append(data.source[rows[0]], data.target[rows])
+    pool = np.concatenate([true, rivals])
+    z = scoring.encode_frames(model, data, pool)
+    path = [scoring.take(z, np.arange(1))]
+    for row in rows:
+        path.append(scoring.roll_out(model, data, path[-1], np.array([row]), 1))
+    predicted = jax.tree.map(lambda *leaves: np.concatenate(leaves), *path)
+    nearest = pool[np.argmin(jax.jit(model.group.pairwise_distance)(predicted, z), axis=1)]
+    figure, panels = _grid(2, len(true))
+    for row, frames, label in zip(panels, (true, nearest), ("true", "predicted"), strict=True):
+        row[0].set_ylabel(label)
+        for axes, frame in zip(row, data.observations.canonical(data.frames[frames]), strict=True):
+            axes.imshow(as_picture(frame))
+    for axes, action in zip(panels[0][1:], data.action[rows], strict=True):
+        axes.set_title(f"action {data.actions.labels[action]}")
+    return figure
+
+
+def _grid(rows: int, columns: int) -> tuple[Figure, Any]:
+    side = min(1.6, 11 / columns)
+    figure = Figure(figsize=(side * columns, side * rows + 0.3), layout="constrained")
+    blank = {"xticks": [], "yticks": []}
+    return figure, figure.subplots(rows, columns, squeeze=False, subplot_kw=blank)
