@@ -44,8 +44,7 @@ def main() -> None:
             results.add(
                 f"{training}_{latent}", trained, training * 5 // 4, {}, seeds, latent=latent
             )
-    results.add("two_frames_S1xR2", trained, 100_000, {}, 2, latent="S1xR2", stack=2)
-    results.add("two_frames_S1xR4", trained, 100_000, {}, 2, latent="S1xR4", stack=2)
+    results.add("two_frames", trained, 100_000, {}, 2, latent="S1xR2", stack=2)
     results.add("other_room", trained, 100_000, OTHER_ROOM, 2, latent="S1xR2")
     results.publish(
         {

@@ -13,7 +13,7 @@ from gwm_jax.data.splits import infer_kind
 # States that never repeat lie close together, so the contrast must be sharp, and it takes
 # rollouts to tell a straight geometry from one that is only locally right.
 _CONTINUOUS_STATES = {
-    "steps": 3000,
+    "steps": 2000,
     "spectral_steps": 400,
     "encoder_width": 128,
     "step_width": 64,
@@ -21,7 +21,13 @@ _CONTINUOUS_STATES = {
     "batch_size": 480,
     "run_length": 15,
     "horizon": 12,
-    "losses": {"infonce": 1.0, "rollout": 1.0, "volume": 1.0, "disentanglement": 0.5},
+    "losses": {
+        "infonce": 1.0,
+        "rollout": 1.0,
+        "transition": 1.0,
+        "volume": 1.0,
+        "disentanglement": 0.5,
+    },
     "distance": "l2",
     "temperature": 0.1,
     "rollout_temperature": 0.2,
@@ -31,7 +37,6 @@ _CONTINUOUS_STATES = {
     "constant_turns": True,
     "learning_rate": 3e-3,
     "warmup": 0.02,
-    "weight_decay": 0.0,
     "clip": 1.0,
 }
 _IMAGES = {"encoder": "strips", "encoder_width": 128, "learning_rate": 3e-3}

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -108,7 +109,7 @@ _TRAIN_FLAGS = {
 
 
 def _define_config(values: flags.FlagValues, argv: Sequence[str]) -> None:
-    from ml_collections import config_flags
+    from ml_collections import config_dict, config_flags
 
     for argument in argv:
         # ml_collections would answer an unknown setting with a traceback.
@@ -116,7 +117,8 @@ def _define_config(values: flags.FlagValues, argv: Sequence[str]) -> None:
             name = argument.removeprefix("--config.").partition("=")[0]
             Config().replace({name: getattr(Config(), name, None)})
     text = "Any other setting, as in --config.temperature=0.5."
-    config_flags.DEFINE_config_dataclass("config", Config(), text, values, sys_argv=list(argv))
+    defaults = config_dict.ConfigDict(dataclasses.asdict(Config()))
+    config_flags.DEFINE_config_dict("config", defaults, text, values, sys_argv=list(argv))
 
 
 def _config(values: flags.FlagValues) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from gwm_jax.discovery.features import whitened
-from gwm_jax.discovery.modes import Mode, clean_turns, independent
+from gwm_jax.discovery.modes import EXACT, Mode, clean_turns, independent
 
 _SEARCH_FEATURES = 96
 _MAX_STARTS = 96
@@ -106,6 +106,9 @@ def _alternate(moments: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, floa
 
 def _goes_round(mode: Mode, frames: np.ndarray) -> bool:
     """Whether the states fill the circle. A walled axis fits well too, but covers only an arc."""
+    # Alternating signs nearly fit any chain of states, so a period of 2 must fit exactly.
+    if mode.period < 2.1 and mode.residual > EXACT:
+        return False
     values = mode.values[frames]
     phases = np.sort(np.angle(values[np.abs(values) > 0.5]))
     gaps = np.diff(phases, append=phases[0] + math.tau)

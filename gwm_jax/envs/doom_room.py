@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,15 @@ _TICS = 4
 _MARGIN = 48
 _GOAL_RADIUS = 0.1
 _GAME = Path(vizdoom.__file__).with_name("freedoom2.wad")
+
+
+@contextlib.contextmanager
+def _engine_errors() -> Iterator[None]:
+    """The engine's own exceptions cannot cross from a worker to its parent."""
+    try:
+        yield
+    except (vizdoom.ViZDoomErrorException, vizdoom.ViZDoomUnexpectedExitException) as error:
+        raise ChildProcessError(f"The ViZDoom engine stopped: {error}") from None
 
 
 class DoomRoom(gymnasium.Env[np.ndarray, int]):
@@ -66,6 +75,7 @@ class DoomRoom(gymnasium.Env[np.ndarray, int]):
         self._game: Any = None
         self._heading, self._steps = 0.0, 0
 
+    @_engine_errors()
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
@@ -80,6 +90,7 @@ class DoomRoom(gymnasium.Env[np.ndarray, int]):
         self._game.make_action([0, self._correction()], 1)
         return self._look()
 
+    @_engine_errors()
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self.action_space.contains(action):
             raise InputError(f"The action {action!r} is not in {self.action_space}.")

@@ -82,7 +82,7 @@ def test_nothing_is_left_behind(tmp_path, how, workers):
         parent.terminate()
     else:
         engines[0].kill()
-    message = parent.communicate(timeout=120)[1]
+    message = parent.communicate(timeout=60)[1]
     assert parent.returncode != 0
     assert "Traceback" not in message
     alive = psutil.wait_procs(family, timeout=10)[1]

@@ -63,6 +63,7 @@ def test_a_newer_format_is_refused(torus_run, tmp_path):
 def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(tmp_path):
     script = (
         "import sys, gwm_jax as gwm, gwm_jax.training.loop as loop; loop.CHECKPOINT_SECONDS = 0.1;"
+        "from gwm_jax.cli import process; process.configure_jax();"
         "gwm.train(gwm.World('torus', goal=(0, 0)), seeds=2, steps=3000, out=sys.argv[1])"
     )
     killed, unbroken = tmp_path / "killed", tmp_path / "unbroken"

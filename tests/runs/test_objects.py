@@ -10,7 +10,7 @@ SMALL = gwm.World("shapes", library=6, objects=3, transitions=1000)
 def test_howm_generalises_to_new_scenes_on_a_texture_off_the_grid(tmp_path):
     world = gwm.World("rush_hour", library=8, transitions=20_000, background="texture", shift=3)
     run = gwm.train(world, steps=1000, out=tmp_path)
-    assert run.metrics["test"]["mrr_5_steps"][0] > 90 > run.metrics["no_change"]["mrr_5_steps"][0]
+    assert run.metrics["test"]["mrr_5_steps"][0] > 99.5 > run.metrics["no_change"]["mrr_5_steps"][0]
     assert run.metrics["equivariance"]["slots"][0] < 1e-4
     assert run.metrics["equivariance"]["library"][0] < 0.3
 
