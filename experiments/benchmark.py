@@ -21,7 +21,6 @@ from gwm_jax.training.phase import Inputs
 
 
 class Workload(NamedTuple):
-    flags: str  # of the whole command
     world: gwm.World  # for the step, whose cost does not depend on the amount of data
     seeds: int
     chunk: int  # steps in one call
@@ -33,12 +32,15 @@ def _runs_of_frames(inputs: Inputs, batch: Any) -> tuple[np.ndarray, ...]:
     return inputs.shared.frames[np.asarray(batch[0])], np.array(batch[1], np.int64)
 
 
+# The flags of each whole command, and the states of the cache that it is timed in.
+COMMANDS = {
+    "minigrid": ("--env=minigrid --seeds=8", ("cold", "warm")),
+    "vizdoom": ("--env=vizdoom", ("cold",)),
+    "shapes": ("--env=shapes --library=20", ("cold",)),
+}
 WORKLOADS = {
-    "minigrid": Workload(
-        "--env=minigrid --seeds=8", gwm.World("minigrid"), 8, 50, "GroupModel", _runs_of_frames
-    ),
+    "minigrid": Workload(gwm.World("minigrid"), 8, 50, "GroupModel", _runs_of_frames),
     "vizdoom": Workload(
-        "--env=vizdoom",
         gwm.World("vizdoom", transitions=5000),
         2,
         20,
@@ -48,21 +50,21 @@ WORKLOADS = {
 }
 
 
-def whole_command(_: Path, workload: Workload) -> harness.Row:
-    """From nothing, and again with the compiled programs and collected data of the first time."""
+def whole_command(_: Path, flags: str, caches: tuple[str, ...]) -> harness.Row:
+    """Cold starts from nothing. Warm has the compiled programs and data of the cold run."""
     quick = ["--steps=2", "--transitions=600"] * harness.QUICK.value
     with tempfile.TemporaryDirectory() as folder:
         return {
             cache: timing.command(
-                ["train", *workload.flags.split(), *quick, f"--out={folder}/{cache}"], folder
+                ["train", *flags.split(), *quick, f"--out={folder}/{cache}"], folder
             )
-            for cache in ("cold", "warm")
+            for cache in caches
         }
 
 
 def step(_: Path, workload: Workload) -> harness.Row:
     """Seed-steps a second in the main phase, by the trainer's own compiled chunk."""
-    seconds = 0.1 if harness.QUICK.value else 10
+    seconds = 0.1 if harness.QUICK.value else 5
     with prepare(workload.world, {"seeds": workload.seeds}, Plugins()) as setup:
         variables, phases = setup.plan()
     config, phase = setup.record.config, next(p for p in phases if p.name == "main")
@@ -95,15 +97,18 @@ def _beside(side: str) -> Callable[[harness.Row], str]:
 
 
 def _cost(cache: str) -> Callable[[harness.Row], str]:
-    return lambda row: f"{row[cache]['wall']:.1f} s, {row[cache]['gigabytes']:.2f} GB"
+    return lambda row: (
+        f"{row[cache]['wall']:.1f} s, {row[cache]['gigabytes']:.2f} GB" if cache in row else ""
+    )
 
 
 def main() -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     results = harness.Results("benchmark")
     for name, workload in WORKLOADS.items():
-        results.add(f"command_{name}", whole_command, workload)
         results.add(f"step_{name}", step, workload)
+    for name, command in COMMANDS.items():
+        results.add(f"command_{name}", whole_command, *command)
     results.publish({"cold cache": _cost("cold"), "warm cache": _cost("warm")}, "command")
     results.publish(
         {

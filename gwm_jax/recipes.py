@@ -75,6 +75,7 @@ _OBJECTS = {
     "latent": "R4",
     "steps": 3000,
     "candidates": 10_000,
+    "queries": 2000,
     "encoder": "feature_maps",
     "encoder_width": 256,
     "step_width": 32,

@@ -25,7 +25,7 @@ from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 _PIECE = 10
 _SHARD_MEGABYTES = 150  # of frames, for each member
 _EPOCHS_PER_SHARD = 4
-_MAX_CACHED_FRAMES = 120_000
+_MAX_CACHED_FRAMES = 60_000
 _STATISTICS_FRAMES = 512
 
 
