@@ -66,7 +66,9 @@ class GroupModel(nn.Module):
         moved = torch.linalg.vector_norm(after - before, dim=1)
         total = total + weights["volume"] * torch.relu(moved - config["volume_radius"]).mean()
         if "transition" in weights:
-            total = total + weights["transition"] * (predicted - after).square().sum(1).mean()
+            error = torch.linalg.vector_norm(predicted - after, dim=1)
+            error = error.square() if config["distance"] == "squared" else error
+            total = total + weights["transition"] * error.mean()
         if "disentanglement" in weights:
             penalty = (step.abs() * self.penalised[taken]).sum(1).mean()
             total = total + weights["disentanglement"] * penalty

@@ -66,7 +66,7 @@ class Config:
     lift: float = 0.0
 
     # Batches.
-    batch_size: int = 64
+    batch_size: int = 32
     run_length: int = 1
     horizon: int = 1
 

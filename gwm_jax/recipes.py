@@ -44,6 +44,7 @@ _IMAGES = {"encoder": "strips", "encoder_width": 128, "learning_rate": 3e-3}
 # The paper leaves the temperature, the volume's radius, the momentum and the distance open.
 _PAPER = {
     "steps": 50_000,
+    "batch_size": 64,
     "online_warmup": 0,
     "action_heads": False,
     "embedded": False,
@@ -62,8 +63,8 @@ _PAPER_IMAGES = {"encoder": "paper_cnn", "step_layers": 3, "batch_size": 200}
 
 
 _BASELINES: dict[str, dict[str, Any]] = {
-    "prae": {"latent": "R50", "losses": {"transition": 1.0, "hinge": 1.0}},
-    "quessard": {"latent": "R4", "horizon": 5, "losses": {"reconstruction": 1.0}},
+    "prae": {"latent": "R50", "batch_size": 64, "losses": {"transition": 1.0, "hinge": 1.0}},
+    "quessard": {"latent": "R4", "horizon": 5, "batch_size": 64, "losses": {"reconstruction": 1.0}},
 }
 _PLAIN_ADAM = {"schedule": "constant", "weight_decay": 0.0, "clip": 0.0}
 _PAPER_BASELINES = {

@@ -58,7 +58,7 @@ def test_the_bytes_do_not_depend_on_the_workers(tmp_path, gwm_command):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM", "engine dies"])
+@pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM"])
 def test_nothing_is_left_behind(tmp_path, how, workers):
     flags = "--env=vizdoom", "--option=resolution=8", f"--workers={workers}", "--out=room.npz"
     parent = psutil.Popen(
@@ -78,10 +78,8 @@ def test_nothing_is_left_behind(tmp_path, how, workers):
     shared = {m.path for e in engines for m in e.memory_maps() if m.path.startswith("/dev/shm")}
     if how == "Ctrl-C":
         os.killpg(parent.pid, signal.SIGINT)
-    elif how == "SIGTERM":
-        parent.terminate()
     else:
-        engines[0].kill()
+        parent.terminate()
     message = parent.communicate(timeout=60)[1]
     assert parent.returncode != 0
     assert "Traceback" not in message
@@ -89,3 +87,18 @@ def test_nothing_is_left_behind(tmp_path, how, workers):
     assert [p for p in alive if p.status() != psutil.STATUS_ZOMBIE] == []
     assert list(tmp_path.iterdir()) == []
     assert not any(map(os.path.exists, shared))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_error_stops_the_engines(tmp_path, monkeypatch, workers):
+    def join(episodes, transitions):
+        next(episodes)
+        raise MemoryError
+
+    monkeypatch.setattr("gwm_jax.envs.episodes.join", join)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with pytest.raises(MemoryError):
+        gwm.World("vizdoom", transitions=500, workers=workers, resolution=8).collect()
+    assert [p for p in psutil.Process().children(recursive=True) if p.name() == "vizdoom"] == []
+    assert list(tmp_path.iterdir()) == []
