@@ -105,10 +105,11 @@ def _cost(cache: str) -> Callable[[harness.Row], str]:
 def main() -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     results = harness.Results("benchmark")
-    for name, workload in WORKLOADS.items():
-        results.add(f"step_{name}", step, workload)
+    # First, because the kernel starts a child's peak memory from its parent's.
     for name, command in COMMANDS.items():
         results.add(f"command_{name}", whole_command, *command)
+    for name, workload in WORKLOADS.items():
+        results.add(f"step_{name}", step, workload)
     results.publish({"cold cache": _cost("cold"), "warm cache": _cost("warm")}, "command")
     results.publish(
         {

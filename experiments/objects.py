@@ -31,15 +31,18 @@ def _train(world: gwm.World, folder: Path, settings: dict[str, Any]) -> harness.
 def ours(folder: Path, name: str, seeds: int, **options: Any) -> harness.Row:
     """Adds each seed's score on new episodes of a single scene that it never saw."""
     row = trained(folder, name, options, seeds=seeds)
-    row["one_scene"] = {"test": [], "no_change": []}
-    for seed in range(len(row["seeds"])):
-        scene = row["held_out_scenes"][seed][0] if "held_out_scenes" in row else 0
-        size = 300 if harness.QUICK.value else 105_000
-        data = gwm.World(name, transitions=size, seed=1, scenes=scene, **options).collect()
-        scores = gwm.evaluate(folder, data, seed=seed)
-        for part, values in row["one_scene"].items():
-            values += scores[part]["mrr_5_steps"]
-    return row
+    size = 300 if harness.QUICK.value else 105_000
+    world = gwm.World(name, transitions=size, seed=1, **options)
+    scenes = [own[0] for own in row.get("held_out_scenes", [[0]] * len(row["seeds"]))]
+    return row | {"one_scene": timing.apart(_in_one_scene, folder, world, scenes)}
+
+
+def _in_one_scene(folder: Path, world: gwm.World, scenes: list[int]) -> harness.Row:
+    each = [
+        gwm.evaluate(folder, world.replace(scenes=scene).collect(), seed=seed)
+        for seed, scene in enumerate(scenes)
+    ]
+    return {part: [own[part]["mrr_5_steps"][0] for own in each] for part in ("test", "no_change")}
 
 
 def baseline(
