@@ -14,8 +14,9 @@ LEARNERS = ("ddqn", "ddqn_flat", "ddqn_group")
 
 
 def scored(folder: Path, world: gwm.World, agent: str, **options: Any) -> harness.Row:
-    quick = {"seeds": 1, "steps": 8, "config": {"steps": 8}} if harness.QUICK.value else {}
-    return gwm.run_agent(world, agent, out=folder, progress=True, **{"seeds": 5} | options | quick)
+    quick: dict[str, Any] = {"seeds": 1, "steps": 8, "config": {"steps": 8}}
+    options = {"seeds": 5} | options | (quick if harness.QUICK.value else {})
+    return gwm.run_agent(world, agent, out=folder, progress=True, **options)
 
 
 def _curves(results: harness.Results, name: str) -> None:

@@ -12,6 +12,7 @@ from experiments import harness, timing
 from gwm_jax.config import OBJECT_MODELS
 
 LIBRARIES = (5, 10, 20, 30)
+HARDER: dict[str, dict[str, Any]] = {"texture": {"background": "texture"}, "shift": {"shift": 3}}
 SCALING = (5, 10, 20, 50, 100)
 
 
@@ -94,7 +95,7 @@ def main() -> None:
     worlds = worlds[1:2] if is_quick else worlds
     for name, library in worlds:
         results.add(f"table_{name}_{library}_howm", ours, name, 3, library=library)
-    for label, options in {"texture": {"background": "texture"}, "shift": {"shift": 3}}.items():
+    for label, options in HARDER.items():
         results.add(f"table_shapes_20_{label}_howm", ours, "shapes", 3, library=20, **options)
     for model in ("howm", "cswm_n"):
         for library in SCALING[: 1 if is_quick else None]:

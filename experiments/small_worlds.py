@@ -17,11 +17,14 @@ WORKS = [
     ("minigrid", 5, 0.1, "R3"),
     ("minigrid", 10, 0.3, "R3"),
 ]
+# The default pulls hard on a latent that the spectral start has already laid out. Without that
+# start it can collapse one, so the plain latent also gets weaker settings.
+GENTLE = {"losses": {"transition": 1.0}, "config": {"weight_decay": 0.1, "batch_size": 64}}
 
 
 def trained(folder: Path, world: gwm.World, **options: Any) -> harness.Row:
-    quick = {"seeds": 2, "steps": 5} if harness.QUICK.value else {}
-    return gwm.train(world, out=folder, progress=True, **{"seeds": 8} | options | quick).metrics
+    options = {"seeds": 8} | options | ({"seeds": 2, "steps": 5} if harness.QUICK.value else {})
+    return gwm.train(world, out=folder, progress=True, **options).metrics
 
 
 def _periods(row: harness.Row) -> str:
@@ -35,6 +38,9 @@ def main() -> None:
         world, label = gwm.World(name, size=size), f"{name}_{size}_holdout_{holdout}"
         results.add(f"{label}_group", trained, world, holdout=holdout)
         results.add(f"{label}_{plain}", trained, world, holdout=holdout, latent=plain)
+        results.add(
+            f"{label}_{plain}_gentle", trained, world, holdout=holdout, latent=plain, **GENTLE
+        )
     results.publish(
         {
             "H@1": lambda row: harness.spread(row["test"]["hits_at_1"]),

@@ -72,7 +72,7 @@ _PAPER_BASELINES = {
     "quessard": _PLAIN_ADAM | {"steps": 3000, "batch_size": 16},
 }
 
-_OBJECTS = {
+_OBJECTS: dict[str, Any] = {
     "latent": "R4",
     "steps": 3000,
     "candidates": 10_000,

@@ -64,7 +64,9 @@ def plan(
         scales: the constants of the network's rescaling, by seed.
     """
     example = tables.own[0, :1] if tables.shared is None else tables.shared[:1]
-    keys = jax.random.wrap_key_data(member_keys(members(config), 0), impl="threefry2x32")
+    keys = jax.random.wrap_key_data(
+        jnp.asarray(member_keys(members(config), 0)), impl="threefry2x32"
+    )
     params = jax.device_get(jax.jit(jax.vmap(lambda key: network.init(key, example)))(keys))[
         "params"
     ]

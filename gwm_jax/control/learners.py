@@ -91,7 +91,8 @@ def _imagined(data: Indexed, model: WorldModel, rows: np.ndarray) -> tuple[np.nd
     source, action = np.divmod(np.arange(len(z) * data.actions.width), data.actions.width)
     predicted, reward, ends = in_blocks(functools.partial(_outcomes, model), z[source], action)
     synthetic = ddqn.Replay(source, action, reward, len(z) + np.arange(len(source)), ends)
-    real = _real(data, *np.searchsorted(states, [data.source[rows], data.target[rows]]), rows)
+    before, after = np.searchsorted(states, [data.source[rows], data.target[rows]])
+    real = _real(data, before, after, rows)
     features = np.asarray(model.group.features(np.concatenate([z, predicted])))
     return features, jax.tree.map(np.append, real, synthetic)
 

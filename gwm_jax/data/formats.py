@@ -1,7 +1,7 @@
 """What a data set's observations and actions are, as a model must remember it."""
 
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class ObservationFormat:
         """(H, W, C)."""
         return (*self.shape[1:], self.shape[0]) if self.channels_first else (*self.shape, 1)[:3]
 
-    def canonical(self, obs: np.ndarray) -> np.ndarray:
+    def canonical(self, obs: Any) -> Any:
         """A batch (B, *shape) as images (B, H, W, C) or vectors (B, D). Takes JAX arrays too."""
         if not self.is_image:
             return obs.reshape(len(obs), int(np.prod(self.shape)))

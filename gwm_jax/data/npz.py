@@ -25,9 +25,10 @@ def read(path: Path) -> Transitions:
     """
     arrays: dict[str, Any] = {"action": None}
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+        with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
             names = [name for name in _KEYS if name in file]
-            size = sum(i.file_size for i in file.zip.infolist() if Path(i.filename).stem in names)  # type: ignore[union-attr]
+            members = zipfile.ZipFile(raw).infolist()
+            size = sum(each.file_size for each in members if Path(each.filename).stem in names)
             if size > MAX_BYTES:
                 raise InputError(
                     f"{path} unpacks to {size / 2**30:.1f} GiB, over the limit of "

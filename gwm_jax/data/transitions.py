@@ -111,11 +111,12 @@ class Transitions:
 
     def replace(self, **arrays: Any) -> "Transitions":
         """A copy with these arrays changed, in the frames layout. Frames are shared."""
-        kept = {
+        kept: dict[str, Any] = {
             name: getattr(self, name) for name in (*_COLUMNS, "frames", "obs_index", "next_index")
         }
         states = [part for part in (self.state, self.next_state) if part is not None]
-        return Transitions(**kept | {"state": np.concatenate(states) if states else None} | arrays)
+        kept["state"] = np.concatenate(states) if states else None
+        return Transitions(**kept | arrays)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The arrays by name, in the layout that was given: `Transitions(**data.arrays())`."""

@@ -70,7 +70,7 @@ def find_circles(
         """Goes from the shortest runs that wind enough to the longest that keep in phase."""
         spreads = [np.var(runs.travel @ turns) for runs in ladder]
         best = None
-        for runs in ladder[min(np.searchsorted(spreads, 2), len(ladder) - 1) :]:
+        for runs in ladder[min(int(np.searchsorted(spreads, 2)), len(ladder) - 1) :]:
             for _ in range(3):
                 phasors = _unit(_steadiest(slow, runs, turns))
                 turns, residual = _fit_turns(phasors, runs, turns)
@@ -92,8 +92,8 @@ def _cut(source: np.ndarray, target: np.ndarray, action: np.ndarray, length: int
     row = np.arange(len(source))
     begins = np.append(True, source[1:] != target[:-1])
     run = np.cumsum((row - np.maximum.accumulate(row * begins)) % length == 0) - 1
-    frame, steps = np.zeros(len(row) + run[-1] + 1, int), np.zeros((len(row) + run[-1] + 1, 1))
-    steps = np.tile(steps, action.shape[1])
+    frame = np.zeros(len(row) + run[-1] + 1, int)
+    steps = np.zeros((len(frame), action.shape[1]))
     frame[row + run], frame[row + run + 1], steps[row + run + 1] = source, target, action
     size = np.bincount(run) + 1
     runs = _Runs(frame, steps.cumsum(axis=0), np.repeat(np.arange(len(size)), size), size)

@@ -33,7 +33,7 @@ def _engine_errors() -> Iterator[None]:
         raise ChildProcessError(f"The ViZDoom engine stopped: {error}") from None
 
 
-class DoomRoom(gymnasium.Env[np.ndarray, int]):
+class DoomRoom(gymnasium.Env[np.ndarray, Any]):
     """Actions are forward, nothing, left and right. `info["state"]` is (x, y, heading in radians).
 
     The reward is −(distance to the goal) / (the largest such distance in the room). Below 0.1 it is

@@ -12,7 +12,7 @@ from gwm_jax.errors import InputError
 MAX_STATES = 20_000
 
 
-class FiniteEnv(gymnasium.Env[np.ndarray, int], abc.ABC):
+class FiniteEnv(gymnasium.Env[np.ndarray, Any], abc.ABC):
     """A state is a few integers, each shown as a one-hot vector; `info["state"]` holds it.
 
     `reset(options={"state": ...})` starts anywhere. With a `goal`, which gives a state's first

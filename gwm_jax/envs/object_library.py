@@ -18,7 +18,7 @@ _DIRECTIONS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 _KEEPS_BLOCKED = 0.1
 
 
-class Shapes(gymnasium.Env[np.ndarray, int]):
+class Shapes(gymnasium.Env[np.ndarray, Any]):
     """Action 4·id + d moves that object one cell north, east, south or west (d = 0 to 3).
 
     A move off the grid, onto an object, or of an absent object does nothing. There is no reward.
@@ -129,7 +129,7 @@ class Shapes(gymnasium.Env[np.ndarray, int]):
         moved[..., 1:] += (state[..., :1] == chosen[:, None, None]) * step[:, None]
         is_inside = ((moved[..., 1:] >= 0) & (moved[..., 1:] < GRID)).all(axis=(1, 2))
         is_apart = np.diff(np.sort(moved[..., 1] * GRID + moved[..., 2])).all(axis=1)
-        return np.where((is_inside & is_apart)[:, None, None], moved, state)
+        return np.where(np.reshape(is_inside & is_apart, (-1, 1, 1)), moved, state)
 
 
 class RushHour(Shapes):

@@ -53,7 +53,8 @@ def _episode(env: Any, trial: Trial, limit: int, is_recorded: bool) -> Generator
 def _in_lockstep(
     episodes: list[Generator[Any, Any, Result]], actor: Actor, width: int
 ) -> list[Result]:
-    views, results = [next(episode) for episode in episodes], {}
+    results: dict[int, Result] = {}
+    views = [next(episode) for episode in episodes]
     views += views[:1] * (width - len(views))
     while len(results) < len(episodes):
         actions = np.asarray(actor(*map(np.stack, zip(*views, strict=True))))

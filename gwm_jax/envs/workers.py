@@ -8,7 +8,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
@@ -16,7 +16,7 @@ _Result = TypeVar("_Result")
 _BUSY = threading.Lock()
 
 
-def in_order(task: Callable[[int], _Result], workers: int) -> Iterator[_Result]:
+def in_order(task: Callable[[int], _Result], workers: int) -> Generator[_Result, None, None]:
     """task(0), task(1) and so on, from spawned processes. Close the iterator to stop them.
 
     A task must close what it opens. Whatever stops the parent, running tasks get to finish.

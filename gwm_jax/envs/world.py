@@ -37,7 +37,7 @@ class _Kind:
 
 
 # Half of 21,000 episodes leaves 10,000 distinct candidates.
-_OBJECT_WORLD = ({"model": "howm", "holdout": 0.5}, {}, 10, 210_000)
+_OBJECT_WORLD: tuple[Any, ...] = ({"model": "howm", "holdout": 0.5}, {}, 10, 210_000)
 _KINDS = {
     "passage": _Kind("rings.Passage", {"latent": "S1"}, {"batch_size": 32}),
     "torus": _Kind("rings.Torus", {"latent": "S1xS1"}, {"batch_size": 32, "moves": "0:0 1:1"}),
@@ -99,7 +99,11 @@ class World:
 
     def replace(self, **options: Any) -> "World":
         """The same world with these options of its environment changed."""
-        how = {"transitions": self.transitions, "seed": self.seed, "workers": self.workers}
+        how: dict[str, Any] = {
+            "transitions": self.transitions,
+            "seed": self.seed,
+            "workers": self.workers,
+        }
         return World(self.name, **(how | self.options | options))
 
     def make(self) -> Any:

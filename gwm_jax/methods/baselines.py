@@ -48,6 +48,8 @@ def plan(network: Any, config: Config, experience: Experience, _: Plugins) -> Pl
     data, train = experience.at(0)
     table = tabulate(data, jax.jit(network.shrink))
     train = [data.distinct(rows) if config.split == "pairs" else rows for rows in train]
+    sample: Any
+    terms: Any
     if config.model == "prae":
         scales = [scaling.centred(table, rows) for rows in train]
         episode = (
@@ -66,7 +68,8 @@ def plan(network: Any, config: Config, experience: Experience, _: Plugins) -> Pl
 
     def loss(variables: Any, batch: Any, inputs: Inputs, _: jax.Array) -> Outcome:
         values = network.apply(variables, *inputs.shared, *batch, method=terms)
-        return Outcome(sum(w * values[name] for name, w in config.losses.items()), values)
+        total: Any = sum(weight * values[name] for name, weight in config.losses.items())
+        return Outcome(total, values)
 
     main = Phase(
         name="main",

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -62,11 +63,11 @@ def announce(network: GroupNetwork, config: Config, starts: list[start.Start]) -
     """Warns if the spectral start left circles to a random start."""
     wanted = start.count_circles(network.group)
     short = sum(found.is_found.sum() < wanted for found in starts)
-    if config.spectral_steps and network.actions.is_discrete and short:
+    if config.spectral_steps and short:
         _LOG.warning(
-            "For %d of %d seeds the data shows fewer than the %d circles of %s. The rest start at "
+            "For %d of %d seeds the data shows fewer circles than %s has. The rest start at "
             "random; check the latent, or add --restarts.",
-            *(short, len(starts), wanted, network.group),
+            *(short, len(starts), network.group),
         )
 
 
@@ -110,7 +111,7 @@ def fitting_phase(
 
     def loss(variables: Variables, rows: jax.Array, inputs: Inputs, _: jax.Array) -> Outcome:
         _, place, is_fitted = inputs.own
-        point = network.apply(variables, inputs.shared[rows], 0.0, method="point")
+        point: Any = network.apply(variables, inputs.shared[rows], 0.0, method="point")
         target = jnp.where(is_fitted, space.exp(place[rows]), jax.lax.stop_gradient(point))
         return Outcome(jnp.mean(space.distance(point, target, "squared")), {})
 

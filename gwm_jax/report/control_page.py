@@ -58,7 +58,8 @@ def draw_curves(axes: Any, agents: Mapping[str, Mapping[str, Any]]) -> None:
         axes.fill_between(curve["step"], mean - error, mean + error, alpha=0.2)
     best = "true-pose policy" if "true_pose" in metrics else "optimal"
     axes.axhline(metrics["optimal_return"], color="k", ls="--", lw=1, label=best)
-    axes.set(ylabel="return", **({"xlabel": "updates"} if last > 1 else {"xticks": []}))
+    axes.set(ylabel="return", xlabel="updates")
+    axes.xaxis.set_visible(last > 1)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
 

@@ -82,5 +82,5 @@ def _rollout(model: WorldModel, data: Indexed, rows: np.ndarray, rivals: np.ndar
 def _grid(rows: int, columns: int) -> tuple[Figure, Any]:
     side = min(1.6, 11 / columns)
     figure = Figure(figsize=(side * columns, side * rows + 0.3), layout="constrained")
-    blank = {"xticks": [], "yticks": []}
+    blank: dict[str, Any] = {"xticks": [], "yticks": []}
     return figure, figure.subplots(rows, columns, squeeze=False, subplot_kw=blank)

@@ -35,7 +35,7 @@ def separate(
 
 def describe(plugins: Plugins) -> dict[str, str]:
     """A description of each part that the user gave."""
-    parts = {"latent": plugins.group, "encoder": plugins.encoder}
+    parts: dict[str, Any] = {"latent": plugins.group, "encoder": plugins.encoder}
     parts |= {f"loss {name}": term.function for name, term in plugins.terms.items()}
     return {name: _describe(part) for name, part in parts.items() if part is not None}
 

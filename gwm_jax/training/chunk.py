@@ -51,7 +51,7 @@ def initial_state(phase: Phase, variables: Variables) -> State:
     return State(variables, jax.device_get(start(variables)))
 
 
-def compile_chunk(phase: Phase, length: int, layout: Layout) -> Callable[..., tuple[State, Any]]:
+def compile_chunk(phase: Phase, length: int, layout: Layout) -> jax.stages.Wrapped:
     """A function that takes every member through steps `start` to `stop`, at most `length`.
 
     It maps (state, keys, inputs, start, stop) to the new state and each term's mean, (members,).

@@ -54,9 +54,9 @@ def fit(
                 continue
             bar.set_description(phase.name)
             state = chunk.initial_state(phase, variables)
-            if done > first:
+            if saved and done > first:
                 structure = jax.tree.structure(state.optimizer)
-                state = state._replace(optimizer=structure.unflatten(saved["optimizer"]))
+                state = state._replace(optimizer=jax.tree.unflatten(structure, saved["optimizer"]))
             period = phase.refresh_every or phase.steps
             length = math.ceil(period / _chunks_in(period, phase.steps))
             advance = chunk.compile_chunk(phase, length, layout)

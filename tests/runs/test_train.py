@@ -134,3 +134,17 @@ def test_bad_settings_are_refused_before_anything_is_written(tmp_path, options, 
     with pytest.raises(gwm.InputError, match=message):
         gwm.train(gwm.World("torus"), out=tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("length", [1, 100])
+def test_a_circle_turns_in_proportion_to_a_continuous_action(length):
+    rng = np.random.default_rng(0)
+    action = rng.uniform(-20, 20, (4000 // length, length))
+    angle = np.cumsum(np.column_stack([rng.uniform(0, 7, len(action)), action / 40]), axis=1)
+    frames = np.stack([np.cos(angle), np.sin(angle)], axis=-1) @ rng.normal(size=(2, 5))
+    obs, next_obs = frames[:, :-1].reshape(-1, 5), frames[:, 1:].reshape(-1, 5)
+    data = gwm.Transitions(obs=obs, next_obs=next_obs, action=action.reshape(-1, 1))
+    model = gwm.train(data, "S1", steps=100, config={"batch_size": 120}).model()
+    z = model.encode(obs)
+    np.testing.assert_allclose(model.group.distance(model.predict(z, [10.0]), z), 0.25, rtol=0.03)
+    assert gwm.metrics.angle_error(z[:, 0], angle[:, :-1].ravel()) < 3
