@@ -38,6 +38,18 @@ def independent(modes: list[Mode], limit: int, refine: Callable[[Mode], Mode]) -
     return [circle for circle in circles if circle.turns.any()]
 
 
+def reduced(circles: list[Mode]) -> list[Mode]:
+    """The same torus, with each circle rid of whole multiples of the others."""
+    circles = list(circles)
+    for i, j in itertools.permutations(range(len(circles)), 2):
+        a, b = circles[i], circles[j]
+        if times := round(a.turns @ b.turns / (b.turns @ b.turns)):
+            turns = clean_turns(a.turns - times * b.turns, a.residual)
+            values = a.values * np.exp(-1j * times * np.angle(b.values)) * (b.values != 0)
+            circles[i] = _oriented(Mode(turns, a.residual, values)) if turns.any() else a
+    return circles
+
+
 def clean_turns(turns: np.ndarray, residual: float) -> np.ndarray:
     """Sets to 0 the turns that are too small to tell from the fit's own error."""
     size = np.abs(turns)

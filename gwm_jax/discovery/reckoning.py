@@ -5,7 +5,6 @@ turned back by that sum, stands still. Over one step a poor linear fit to pixels
 noise, and any slow function passes for a circle. Over hundreds of steps neither happens.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ import scipy.optimize
 import scipy.sparse
 
 from gwm_jax.discovery.features import whitened, with_random_features
-from gwm_jax.discovery.modes import Mode, clean_turns, independent
+from gwm_jax.discovery.modes import Mode, clean_turns, independent, reduced
 
 MAX_TRANSITIONS = 40_000
 _SEARCH_FEATURES = 96
@@ -77,14 +76,18 @@ def find_circles(
             if residual > _MAX_RESIDUAL:
                 break
             best = runs, Mode(turns, residual, phasors)
-        return best and _polished(white, *best)
+        mode = best and _polished(white, *best)
+        return mode and best and _straightened(white, slow, best[0], mode)
 
     starts = _starts(slow[source], slow[target], action)
     modes: list[Mode] = []
     for turns in starts:
         if not any(_is_near(turns, mode.turns, 0.25) for mode in modes):
             modes += filter(None, [follow(turns)])
-    return independent(modes, limit, lambda mode: mode)
+    if limit == 1:
+        return independent(modes, limit, lambda mode: mode)
+    circles = independent(modes, len(modes), lambda mode: mode)
+    return reduced(_without_helices(circles, white, ladder[-1])[:limit])
 
 
 def _cut(source: np.ndarray, target: np.ndarray, action: np.ndarray, length: int) -> _Runs:
@@ -168,11 +171,43 @@ def _polished(white: np.ndarray, runs: _Runs, mode: Mode) -> Mode | None:
         fitted = white @ (x.T @ np.stack([reckoned.real, reckoned.imag], 1).astype(np.float32))
         phasors = _unit(fitted @ [1, 1j])
         turns, residual = _fit_turns(phasors, runs, turns)
-    # A line can be wound round a circle at any pitch. Unlike a circle, it can be unwound too.
-    x, phase = runs.centred(x), runs.travel @ turns
-    slope = np.linalg.pinv(x.T @ x, 1e-6, hermitian=True) @ (x.T @ phase.astype(np.float32))
-    if np.mean(np.square(phase - x @ slope)) < 5 * residual + 1e-3 * math.sqrt(phase.var()):
+    if _is_line(turns, residual, _unexplained(x, runs), runs):
         return None
     values = np.zeros(len(white), complex)
     values[runs.frame] = reckoned
     return Mode(clean_turns(turns, residual), residual, values)
+
+
+def _straightened(white: np.ndarray, slow: np.ndarray, runs: _Runs, mode: Mode) -> Mode:
+    """A circle plus a little of a line fits too. Prefers the fit without the small turns."""
+    is_large = np.abs(mode.turns) > 0.15 * np.abs(mode.turns).max()
+    if not mode.turns[~is_large].any():
+        return mode
+    turns = mode.turns * is_large
+    rough = Mode(turns, mode.residual, _unit(_steadiest(slow, runs, turns)))
+    plain = _polished(white, runs._replace(travel=runs.travel * is_large), rough)
+    return plain if plain and plain.residual < 1.5 * mode.residual else mode
+
+
+def _unexplained(x: np.ndarray, runs: _Runs) -> np.ndarray:
+    """The part (M, A) of the runs' travel that no linear function of features (M, K) follows."""
+    x = runs.centred(x)
+    slope = np.linalg.pinv(x.T @ x, 1e-6, hermitian=True) @ (x.T @ runs.travel.astype(np.float32))
+    return runs.travel - x @ slope
+
+
+def _is_line(turns: np.ndarray, residual: float, unexplained: np.ndarray, runs: _Runs) -> bool:
+    """A line can be wound round a circle at any pitch. Unlike a circle, it can be unwound too."""
+    error = np.mean(np.square(unexplained @ turns))
+    return bool(error < 5 * residual + 1e-3 * np.std(runs.travel @ turns))
+
+
+def _without_helices(modes: list[Mode], white: np.ndarray, runs: _Runs) -> list[Mode]:
+    """Drops each mode that is only earlier ones plus a wound line."""
+    unexplained, kept = _unexplained(white[runs.frame], runs), modes[:1]
+    for mode in modes[1:]:
+        basis = np.stack([each.turns for each in kept], axis=1)
+        shares = np.linalg.lstsq(unexplained @ basis, unexplained @ mode.turns)[0]
+        if not _is_line(mode.turns - basis @ shares, mode.residual, unexplained, runs):
+            kept.append(mode)
+    return kept

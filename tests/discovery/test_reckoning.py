@@ -25,6 +25,13 @@ def test_a_circle_is_found_beside_a_line():
     assert turns == pytest.approx([0.5, -0.5, 0, 0], abs=0.01)
 
 
+def test_two_circles_are_both_found():
+    turns = circles(
+        lambda place: np.hstack([np.cos(place), np.sin(place)]), [[0.5, 0], [0, 0.8], [-0.5, 0]]
+    )
+    np.testing.assert_allclose(sorted(map(tuple, turns)), [[0, 0.8, 0], [0.5, 0, -0.5]], atol=0.01)
+
+
 def test_a_plane_has_no_circle():
     assert circles(lambda place: place, [[0.3, 0], [-0.3, 0], [0, 0.3], [0, -0.3]]) == []
 
