@@ -48,8 +48,10 @@ def main() -> None:
                 holdout=0.5,
                 model=model,
             )
-    for agent in (*LEARNERS, "planner"):
+    for agent in LEARNERS:
         results.add(f"vizdoom_{agent}", scored, room, agent)
+    models = results.folder / "vizdoom_ddqn_group" / "world_model"
+    results.add("vizdoom_planner", scored, room, "planner", run=models if models.exists() else None)
     _curves(results, "vizdoom")
     results.add("shapes_planner", scored, gwm.World("shapes", library=20), "planner")
     results.publish(

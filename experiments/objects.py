@@ -49,11 +49,15 @@ def _in_one_scene(folder: Path, world: gwm.World, scenes: list[int]) -> harness.
 def baseline(
     folder: Path, name: str, library: int, model: str, costs: harness.Results
 ) -> harness.Row:
-    """One seed, with as many steps as fit the time that HOWM's steps take."""
-    for each in ("howm", model):
-        costs.make(f"cost_{each}_{library}", cost, each, library)
-    budget, own = (costs.rows[f"cost_{each}_{library}"]["phases"] for each in ("howm", model))
-    share = _seconds(budget) / _seconds(own)
+    """One seed, with as many steps as fit the time of HOWM's steps and of encoding its slots."""
+    for each, transitions in (("howm", None), (model, 10_000)):
+        costs.make(f"budget_{each}_{library}", cost, each, library, transitions)
+    budget, own = (costs.rows[f"budget_{each}_{library}"]["phases"] for each in ("howm", model))
+    share = (
+        0.001
+        if harness.QUICK.value
+        else (_seconds(budget) + budget["main"]["inputs"]) / _seconds(own)
+    )
     steps = {phase: math.ceil(share * own[phase]["steps"]) for phase in own}
     config = {"slot_steps": steps.get("slots", 0)}
     return trained(
@@ -65,9 +69,11 @@ def _seconds(phases: dict[str, Any]) -> float:
     return sum(phase["steps"] / phase["rate"] for phase in phases.values())
 
 
-def cost(_: Path, model: str, library: int) -> harness.Row:
+def cost(_: Path, model: str, library: int, transitions: int | None = 10_000) -> harness.Row:
     """The rate of each phase for one seed, and the process's peak memory."""
-    world = gwm.World("shapes", library=library, transitions=10_000)
+    world = gwm.World(
+        "shapes", library=library, transitions=3000 if harness.QUICK.value else transitions
+    )
     return timing.apart(timing.phases, world, {"model": model}, 0.1 if harness.QUICK.value else 2)
 
 

@@ -85,17 +85,20 @@ def phase_rate(
     import jax
 
     from gwm_jax.methods.base import members
-    from gwm_jax.training import chunk, loop
+    from gwm_jax.training import chunk, devices, loop
 
-    layout = chunk.Layout(len(members(config)))
+    layout = devices.Layout(len(members(config)))
     state = chunk.initial_state(phase, variables), loop.member_keys(members(config), 1)
+    start = time.perf_counter()
     inputs = layout.place(phase.inputs(variables, 0))
+    prepared = time.perf_counter() - start
     arguments = *layout.scatter(state), inputs, np.int32(0), np.int32(length)
     start = time.perf_counter()
     advance = chunk.compile_chunk(phase, length, layout).lower(*arguments).compile()
     compiled = time.perf_counter() - start
     calls = calls_per_second(lambda: jax.block_until_ready(advance(*arguments)), seconds)
-    return {"compile": compiled, "rate": calls * length * layout.members, "steps": phase.steps}
+    rate = calls * length * layout.members
+    return {"inputs": prepared, "compile": compiled, "rate": rate, "steps": phase.steps}
 
 
 def phases(world: Any, settings: dict[str, Any], seconds: float) -> dict[str, Any]:

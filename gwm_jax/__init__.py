@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from gwm_jax.control.agents import run_agent
     from gwm_jax.control.planning import planner
     from gwm_jax.data import Transitions, load_data, save_data
+    from gwm_jax.discovery.survey import discover
     from gwm_jax.envs import World
     from gwm_jax.errors import InputError
     from gwm_jax.models.world_model import WorldModel
-    from gwm_jax.runs.stored import Run, evaluate, load
+    from gwm_jax.runs.stored import Run, encode, evaluate, load
     from gwm_jax.runs.train import train
 
 __all__ = [
@@ -23,6 +24,8 @@ __all__ = [
     "Transitions",
     "World",
     "WorldModel",
+    "discover",
+    "encode",
     "evaluate",
     "groups",
     "load",
@@ -41,6 +44,8 @@ _HOMES = {
     "Transitions": "data",
     "World": "envs",
     "WorldModel": "models.world_model",
+    "discover": "discovery.survey",
+    "encode": "runs.stored",
     "evaluate": "runs.stored",
     "load": "runs.stored",
     "load_data": "data",

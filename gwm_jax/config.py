@@ -2,9 +2,10 @@
 
 import dataclasses
 import difflib
+import itertools
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from gwm_jax.errors import InputError
@@ -13,6 +14,16 @@ MAX_MEMBERS = 1024
 AGENTS = ("planner", "ddqn", "ddqn_flat", "ddqn_group")
 OBJECT_MODELS = ("howm", "cswm_n", "cswm_k", "cswm_k_copied", "cwm_n", "monet_bm")
 MODELS = ("group", "flat", "prae", "quessard", *OBJECT_MODELS)
+
+
+SWEEPABLE = (
+    "learning_rate",
+    "temperature",
+    "rollout_temperature",
+    "volume_radius",
+    "entropy_scale",
+    "holdout",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +40,7 @@ class Config:
 
     # Data and evaluation.
     holdout: float = 0.1
+    shared_split: bool = False
     split: str = "auto"
     actions: str = "auto"
     stack: int = 1
@@ -63,6 +75,7 @@ class Config:
     # The start.
     spectral_steps: int = 200
     constant_turns: bool = False
+    read_rings: bool = False
     lift: float = 0.0
 
     # Batches.
@@ -97,19 +110,35 @@ class Config:
     weight_decay: float = 0.3
     clip: float = 0.5
 
+    # Scale.
+    precision: str = "float32"
+    batch_devices: int = 1
+    window_megabytes: float = 400.0
+    sweep: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = _checked(field.name, field.type, getattr(self, field.name))
             object.__setattr__(self, field.name, value)
-        if self.seeds * self.restarts > MAX_MEMBERS:
+        object.__setattr__(self, "sweep", {n: _swept(n, v) for n, v in self.sweep.items()})
+        count = self.seeds * self.restarts * math.prod(map(len, self.sweep.values()))
+        if count > MAX_MEMBERS:
             raise InputError(
-                f"seeds × restarts is {self.seeds * self.restarts}, over the limit of "
+                f"seeds × restarts × swept settings is {count}, over the limit of "
                 f"{MAX_MEMBERS}. Make several runs, with different first_seed."
             )
 
     @property
     def seed_numbers(self) -> list[int]:
-        return list(range(self.first_seed, self.first_seed + self.seeds))
+        """The seed of each of the run's models. A sweep has every seed once for each setting."""
+        seeds = list(range(self.first_seed, self.first_seed + self.seeds))
+        return seeds * math.prod(map(len, self.sweep.values()))
+
+    @property
+    def swept(self) -> list[dict[str, float]]:
+        """The swept values of each of the run's models."""
+        grid = itertools.product(*self.sweep.values(), range(self.seeds))
+        return [dict(zip(self.sweep, values, strict=False)) for values in grid]
 
     def replace(self, changes: Mapping[str, Any]) -> "Config":
         """A copy with `changes`, which must all name settings."""
@@ -137,6 +166,7 @@ _CHOICES = {
     ),
     "negatives": ("episode", "scene", "batch"),
     "distance": ("l1", "l2", "squared"),
+    "precision": ("float32", "bfloat16"),
     "optimizer": ("adamw", "rmsprop"),
     "schedule": ("cosine", "constant", "halving"),
 }
@@ -153,6 +183,18 @@ _MAY_BE_ZERO = _SHARES | {
 _KINDS = {int: numbers.Integral, float: numbers.Real, bool: bool, str: str}
 
 
+def _swept(name: str, values: Any) -> list[float]:
+    is_weight = name.startswith("losses.")
+    if name not in SWEEPABLE and not is_weight:
+        raise InputError(f"Cannot sweep {name!r}. Choose from {', '.join(SWEEPABLE)}, losses.NAME.")
+    if not isinstance(values, Collection) or not len(values) or len(set(values)) < len(values):
+        raise InputError(f"The sweep of {name} is {values!r}; give a list of distinct numbers.")
+    values = [_checked(name, float, value) for value in values]
+    if name == "holdout" and not all(values):
+        raise InputError("A swept holdout must be above 0, or it has nothing to score.")
+    return values
+
+
 def _checked(name: str, kind: Any, value: Any) -> Any:
     """`value` as a plain Python value, if it is one that the setting can take."""
     if kind not in _KINDS:
@@ -164,7 +206,8 @@ def _checked(name: str, kind: Any, value: Any) -> Any:
         raise InputError(f"{name} is {value!r}; choose from {', '.join(_CHOICES[name])}.")
     if name in _SHARES and not 0 <= value < 1:
         raise InputError(f"{name} is {value}; give a share of at least 0 and below 1.")
-    if kind in (int, float) and not (0 < value < math.inf or (name in _MAY_BE_ZERO and value == 0)):
-        least = "0 or more" if name in _MAY_BE_ZERO else "above 0"
+    may_be_zero = name in _MAY_BE_ZERO or name.startswith("losses.")
+    if kind in (int, float) and not (0 < value < math.inf or (may_be_zero and value == 0)):
+        least = "0 or more" if may_be_zero else "above 0"
         raise InputError(f"{name} is {value}; it must be finite and {least}.")
     return value

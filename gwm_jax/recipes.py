@@ -141,6 +141,7 @@ def resolve(data: Indexed, chosen: Mapping[str, Any]) -> Config:
     else:
         settings |= _for_groups(data, asked, natural_split == "pairs")
     losses = settings["losses"] | dict(chosen.get("losses", {}))
+    losses |= {n.removeprefix("losses."): max(v) for n, v in asked.sweep.items() if "." in n}
     return Config().replace(
         settings
         | dict(chosen)
@@ -155,12 +156,15 @@ def resolve(data: Indexed, chosen: Mapping[str, Any]) -> Config:
 def _for_groups(data: Indexed, asked: Config, states_repeat: bool) -> dict[str, Any]:
     settings: dict[str, Any] = {"losses": Config().losses}
     if asked.preset == "paper":
-        settings |= _PAPER | (_PAPER_IMAGES if data.observations.is_image else {})
+        settings |= _PAPER | (_PAPER_IMAGES if data.observations.has_pixels else {})
         # The paper restricts negatives only when disentanglement is on.
         settings["same_action"] = bool(asked.moves)
     else:
         settings |= {} if states_repeat else _CONTINUOUS_STATES
-        settings |= _IMAGES if data.observations.is_image else {}
+        settings["read_rings"] = asked.embedded and not (
+            states_repeat or data.observations.has_pixels
+        )
+        settings |= _IMAGES if data.observations.has_pixels else {}
     columns = {"reward": data.reward, "termination": data.terminal}
     heads = {name: 1.0 for name, column in columns.items() if column is not None}
     return settings | {"losses": settings["losses"] | heads}

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,7 +35,9 @@ def _require(values: flags.FlagValues, *names: str) -> None:
 
 def _define_world(values: flags.FlagValues) -> None:
     _define(
-        values, "string", env="A world: passage, torus, minigrid, vizdoom, shapes or rush_hour."
+        values,
+        "string",
+        env="A built-in world, such as torus, minigrid, vizdoom or shapes, or a Gymnasium id.",
     )
     _define(
         values,
@@ -56,6 +59,8 @@ def _world(values: flags.FlagValues) -> "gwm.World":
             options[name] = ast.literal_eval(
                 text.capitalize() if text in ("true", "false") else text
             )
+    if "keys" in values and values["keys"].value:
+        options["keys"] = tuple(values["keys"].value)
     workers = min(process.cores(), 16) if values.workers is None else values.workers
     return gwm.World(
         values.env,
@@ -73,8 +78,22 @@ def _assignments(flag: str, entries: Sequence[str] | None) -> list[tuple[str, st
     return [entry.partition("=")[::2] for entry in entries or ()]
 
 
+def _define_keys(values: flags.FlagValues) -> None:
+    _define(values, "list", keys="The entries of dictionary observations to use (default: all).")
+
+
+def _define_data(values: flags.FlagValues, more: str = "") -> None:
+    _define(values, "string", data=f"An .npz, an HDF5 file, a folder, or a Minari id.{more}")
+    _define_keys(values)
+
+
+def _data(values: flags.FlagValues) -> "gwm.Transitions":
+    return gwm.load_data(values.data, keys=values["keys"].value)
+
+
 def _define_collect(values: flags.FlagValues, _: Sequence[str]) -> None:
     _define_world(values)
+    _define_keys(values)
     _define(values, "string", out="The .npz file to write.")
 
 
@@ -92,7 +111,7 @@ def _collect(values: flags.FlagValues) -> None:
 
 _TRAIN_FLAGS = {
     "string": {
-        "latent": "Factors joined by x, as in S1xR2. For objects, one slot.",
+        "latent": "Factors joined by x, as in S1xR2, or auto. For objects, one slot.",
         "model": f"The method: {', '.join(MODELS)} (default: suits the data).",
         "preset": "default, or paper for the published settings.",
         "split": "Hold out whole pairs, episodes, time or scenes (default: inferred).",
@@ -129,15 +148,19 @@ def _config(values: flags.FlagValues) -> dict[str, Any]:
 
 def _define_train(values: flags.FlagValues, argv: Sequence[str]) -> None:
     _define_world(values)
-    _define(
-        values,
-        "string",
-        data="A data set: .npz or HDF5.",
-        out="The run's folder; new, or to resume.",
-    )
+    _define_data(values)
+    _define(values, "string", out="The run's folder; new, or to resume.")
     for kind, helps in _TRAIN_FLAGS.items():
         _define(values, kind, **helps)
     _define(values, "list", losses="Weights to change, as in volume=0,entropy=0.5.")
+    _define(values, "multi_string", sweep="Values to try, as in --sweep=temperature=0.5,1,2.")
+    _define(values, "string", coordinator="For many hosts: the first one's HOST:PORT.")
+    _define(
+        values,
+        "integer",
+        processes="How many processes there are.",
+        process="This one's number, from 0.",
+    )
     _define_config(values, argv)
 
 
@@ -152,12 +175,18 @@ def _train(values: flags.FlagValues) -> None:
         losses = {name: float(weight) for name, weight in _assignments("losses", values.losses)}
     except ValueError as error:
         raise InputError(f"--losses takes NAME=WEIGHT,...: {error}") from error
-    data = _world(values) if values.env else gwm.load_data(values.data)
+    try:
+        sweep = {n: list(map(float, v.split(","))) for n, v in _assignments("sweep", values.sweep)}
+    except ValueError as error:
+        raise InputError(f"--sweep takes NAME=NUMBER,...: {error}") from error
+    data = _world(values) if values.env else _data(values)
     process.configure_jax()
+    process.join_hosts(values.coordinator, values.processes, values.process)
     run = gwm.train(
         data,
         **{name: values[name].value for helps in _TRAIN_FLAGS.values() for name in helps},
         losses=losses,
+        sweep=sweep,
         config=_config(values),
         out=values.out,
         progress=True,
@@ -171,16 +200,48 @@ def _define_evaluate(values: flags.FlagValues, _: Sequence[str]) -> None:
         values,
         "string",
         run="The folder of a finished run.",
-        data="A data set to score. Without it, the run's stored scores are printed.",
     )
+    _define_data(values, " Without it, the run's stored scores are printed.")
     _define(values, "integer", candidates="With --data, how many states each prediction ranks.")
 
 
 def _evaluate(values: flags.FlagValues) -> None:
     _require(values, "run")
-    data = gwm.load_data(values.data) if values.data else None
+    data = _data(values) if values.data else None
     process.configure_jax()
     _print_metrics(gwm.evaluate(values.run, data, candidates=values.candidates))
+
+
+def _define_encode(values: flags.FlagValues, _: Sequence[str]) -> None:
+    _define(values, "string", run="The folder of a finished run.", out="The .npz file to write.")
+    _define_data(values)
+    _define(values, "integer", seed="Which of the run's seeds, counted from 0 (default 0).")
+
+
+def _encode(values: flags.FlagValues) -> None:
+    from gwm_jax.data import npz
+
+    _require(values, "run", "data", "out")
+    npz.require_new(Path(values.out))
+    data = _data(values)
+    process.configure_jax()
+    arrays = gwm.encode(values.run, data, seed=values.seed or 0)
+    npz.write(Path(values.out), arrays)
+    print(f"Wrote {', '.join(arrays)} for {len(data)} transitions to {values.out}")
+
+
+def _define_discover(values: flags.FlagValues, _: Sequence[str]) -> None:
+    _define_data(values)
+    _define(values, "string", actions=_TRAIN_FLAGS["string"]["actions"])
+    _define(values, "boolean", json="Print one JSON object, and nothing else.")
+
+
+def _discover(values: flags.FlagValues) -> None:
+    from gwm_jax.report import summary
+
+    _require(values, "data")
+    found = gwm.discover(_data(values), actions=values.actions)
+    print(json.dumps(found) if values.json else "\n".join(summary.discovery_lines(found)))
 
 
 _CONTROL_FLAGS = {
@@ -229,5 +290,9 @@ COMMANDS = {
     "collect": Command("Collect transitions from a world into an .npz.", _define_collect, _collect),
     "train": Command("Train world models, score them and write a report.", _define_train, _train),
     "evaluate": Command("Score a finished run.", _define_evaluate, _evaluate),
+    "encode": Command("Export a data set's latents to an .npz.", _define_encode, _encode),
+    "discover": Command(
+        "Find the circles and free dimensions in a data set.", _define_discover, _discover
+    ),
     "control": Command("Score an agent that acts with a model.", _define_control, _control),
 }

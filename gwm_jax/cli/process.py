@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 
+from gwm_jax.errors import InputError
 from gwm_jax.files import cache_folder
 
 
@@ -24,6 +25,17 @@ def configure_jax() -> None:
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def join_hosts(coordinator: str | None, processes: int | None, number: int | None) -> None:
+    """Connects this process to the others of a run on many hosts, if there are any."""
+    import jax
+
+    if (coordinator, processes, number) == (None, None, None):
+        return
+    if not coordinator or processes is None or number is None or not 0 <= number < processes:
+        raise InputError("Give --coordinator=HOST:PORT, --processes=N and a --process below N.")
+    jax.distributed.initialize(coordinator, processes, number, coordinator_bind_address=coordinator)
 
 
 def configure_logging() -> None:

@@ -66,6 +66,7 @@ def run_agent(
     named = {"seeds": seeds, "holdout": holdout, "model": model, "latent": latent}
     chosen = {**(config or {}), **{name: v for name, v in named.items() if v is not None}}
     learning = Config().replace(_DDQN | ({} if steps is None else {"steps": steps}))
+    tasks.require_task(world)
     world = world if agent == "planner" else tasks.with_goal(world)
     path = None if out is None else Path(out)
     make_subject = subject_of(world, agent, chosen, run)

@@ -10,12 +10,13 @@ import numpy as np
 import optax
 
 from gwm_jax.config import Config
+from gwm_jax.data.table import padded
 from gwm_jax.methods.base import Plan, by_member, members
 from gwm_jax.models.layers import MLP, Rescale
 from gwm_jax.training.loop import member_keys
 from gwm_jax.training.optimizers import optimizer
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
-from gwm_jax.training.samplers import padded, pools
+from gwm_jax.training.samplers import pools
 
 DISCOUNT = 0.95
 _TARGET_RATE = 0.02

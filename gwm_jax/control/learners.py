@@ -13,7 +13,7 @@ from gwm_jax.config import Config
 from gwm_jax.control import ddqn
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.data.indexed import Indexed
-from gwm_jax.data.table import Table, tabulate
+from gwm_jax.data.table import Table, padded, tabulate
 from gwm_jax.evaluation import scoring
 from gwm_jax.methods import scaling
 from gwm_jax.methods.base import Plan
@@ -21,7 +21,6 @@ from gwm_jax.models import encoders
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.training.blocks import in_blocks
 from gwm_jax.training.phase import Inputs
-from gwm_jax.training.samplers import padded
 
 
 @jax.tree_util.register_dataclass

@@ -1,11 +1,11 @@
 """`planner`: reaching any goal with a trained model and no reward."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from gwm_jax.control.prototypes import MAX_PROTOTYPES, PraePlanner, ShortestPath
 from gwm_jax.control.sampling import Sampling
@@ -15,7 +15,7 @@ from gwm_jax.data.splits import infer_kind
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation import geometry, scoring
 from gwm_jax.models.prae import PraeNetwork
-from gwm_jax.models.world_model import WorldModel
+from gwm_jax.models.world_model import WorldModel, as_array
 
 _SAMPLED_ACTIONS = 128
 _HORIZON = 20
@@ -31,14 +31,15 @@ class Policy:
     search: ShortestPath | PraePlanner | Sampling
     stored_actions: jax.Array
 
-    def __call__(self, key: jax.Array, obs: ArrayLike, goal_obs: ArrayLike) -> jax.Array:
+    def __call__(self, key: jax.Array, obs: Any, goal_obs: Any) -> jax.Array:
         model = self.search.model
+        obs, goal_obs = (as_array(model.observations, each) for each in (obs, goal_obs))
         if jnp.shape(obs) != model.observations.shape or jnp.shape(obs) != jnp.shape(goal_obs):
             raise InputError(
                 f"The policy takes one observation and one goal, of shape "
                 f"{model.observations.shape}. For a batch, use jax.vmap."
             )
-        return _act(self, key, jnp.asarray(obs), jnp.asarray(goal_obs))
+        return _act(self, key, obs, goal_obs)
 
 
 @jax.jit
@@ -58,11 +59,7 @@ def planner(model: WorldModel, data: Transitions, *, horizon: int | None = None)
         data: transitions of the same world. They supply states and actions, and are not learned.
         horizon: the steps that model-predictive control looks ahead. Giving it selects that method.
     """
-    if data.frames.shape[1:] != model.observations.shape:
-        raise InputError(
-            f"'obs' has shape {data.frames.shape[1:]}, but the model was trained on "
-            f"{model.observations.shape}. Give data of the model's world."
-        )
+    model.observations.require(data.frames, "the model")
     indexed = index(data, model.actions)
     is_small = infer_kind(indexed) == "pairs"
     return plan_over(model, indexed, np.arange(len(data)), is_small, horizon)

@@ -70,11 +70,7 @@ def _from_run(world: World, agent: str, chosen: Mapping[str, Any], run: Path) ->
             )
     _check(config, agent)
     given = worlds.cached_data(world)
-    if given.frames.shape[1:] != record.observations.shape:
-        raise InputError(
-            f"{run} was trained on observations of shape {record.observations.shape}, but this "
-            f"world's have {given.frames.shape[1:]}. Give the options that it was trained with."
-        )
+    record.observations.require(given.frames, str(run))
     data = index(given, record.actions)
     # Nothing is known to be hidden from a model of other data.
     same = config if data.fingerprint == record.data else config.replace({"holdout": 0})
@@ -83,9 +79,10 @@ def _from_run(world: World, agent: str, chosen: Mapping[str, Any], run: Path) ->
 
 
 def _check(config: Config, agent: str) -> None:
-    if config.stack > 1 or config.online_rounds or config.model == "cswm_k":
+    if config.stack > 1 or config.online_rounds or config.sweep or config.model == "cswm_k":
         raise InputError(
-            "Agents need a model of single frames and the world's own actions, trained offline."
+            "Agents need a model of single frames and the world's own actions, trained offline "
+            "and without a sweep."
         )
     if agent.startswith("ddqn_") and not {"reward", "termination"} <= config.losses.keys():
         raise InputError(

@@ -17,6 +17,34 @@ class ObservationFormat:
     """The shape of one stored observation, and whether it is a picture."""
 
     shape: tuple[int, ...]
+    parts: tuple[tuple[str, tuple[int, ...]], ...] = ()  # names and shapes, if it packs several
+
+    @classmethod
+    def of(cls, frames: Any) -> Self:
+        parts = getattr(frames, "parts", {})
+        return cls(tuple(frames.shape[1:]), tuple((k, v.shape[1:]) for k, v in parts.items()))
+
+    @property
+    def image_part(self) -> "tuple[int, ObservationFormat] | None":
+        """Where the first picture among the parts begins in the packed vector, and its format."""
+        start = 0
+        for _, shape in self.parts:
+            if ObservationFormat(shape).is_image:
+                return start, ObservationFormat(shape)
+            start += int(np.prod(shape))
+        return None
+
+    @property
+    def has_pixels(self) -> bool:
+        return self.is_image or self.image_part is not None
+
+    def require(self, frames: Any, owner: str) -> None:
+        """Refuses frames of another format."""
+        if (given := self.of(frames)) != self:
+            raise InputError(
+                f"'obs' has shape {dict(given.parts) or given.shape}, but {owner} was trained on "
+                f"{dict(self.parts) or self.shape}. Store observations as they were in training."
+            )
 
     @property
     def is_image(self) -> bool:
@@ -37,6 +65,8 @@ class ObservationFormat:
 
     def canonical(self, obs: Any) -> Any:
         """A batch (B, *shape) as images (B, H, W, C) or vectors (B, D). Takes JAX arrays too."""
+        if isinstance(obs, np.ndarray) and obs.dtype.itemsize == 8:
+            obs = obs.astype(np.float32)  # JAX would wrap large integers round
         if not self.is_image:
             return obs.reshape(len(obs), int(np.prod(self.shape)))
         if self.channels_first:

@@ -1,60 +1,40 @@
-"""The HDF5 files of C-SWM and HOWM: one group for each episode. Frames stay on disk."""
+"""HDF5 files: D4RL's named arrays, or C-SWM's and HOWM's group for each episode."""
 
-import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
+from gwm_jax.data import logs
 from gwm_jax.data.indexed import first_seen_ids
-from gwm_jax.data.transitions import Transitions
+from gwm_jax.data.on_disk import Shards
 from gwm_jax.errors import InputError
 
 _KEYS = ("obs", "next_obs", "action")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _OnDisk:
-    """Arrays in a file, read as if they were joined end to end."""
-
-    file: h5py.File
-    names: list[str]
-    starts: np.ndarray  # the first row of each, and then the total
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        rows = np.arange(self.shape[0])[rows]
-        part = np.searchsorted(self.starts, rows, side="right") - 1
-        result = np.empty((*np.shape(rows), *self.shape[1:]), self.dtype)
-        for number in np.unique(part):
-            name, wanted = (
-                self.names[number],
-                np.asarray(rows)[part == number] - self.starts[number],
-            )
-            # One slice is far quicker than a list of rows.
-            frames = self.file[name][wanted.min() : wanted.max() + 1][wanted - wanted.min()]
-            if not (is_finite := np.isfinite(frames).reshape(len(frames), -1).all(1)).all():
-                raise InputError(
-                    f"'{name}' in {self.file.filename} has NaN or infinity in row "
-                    f"{wanted[np.argmin(is_finite)]}; mend or drop that episode."
-                )
-            result[part == number] = frames
-        return result
-
-
-def read(path: Path) -> Transitions:
-    """The episodes in numerical order. Scenes come from `ids`; a file without them has one."""
+def read(path: Path, keys: Sequence[str] | None) -> dict[str, Any]:
+    """The file's arrays by name. Those that are no part of a data set are None."""
     try:
         file = h5py.File(path, "r")
     except OSError as error:
         raise InputError(
             f"{path} is missing, empty, cut short or not HDF5 ({error}). Check the file."
         ) from error
-    episodes = [file[name] for name in sorted(filter(str.isdecimal, file), key=int)]
-    if not episodes:
-        raise InputError(f"{path} has no episodes. They are the groups named 0, 1 and so on.")
+    if episodes := [file[name] for name in sorted(filter(str.isdecimal, file), key=int)]:
+        return _episodes(file, episodes, path)
+    with file:
+        every: list[str] = []
+        file.visit(every.append)
+        names = logs.wanted([name for name in every if isinstance(file[name], h5py.Dataset)], keys)
+        logs.require_size(sum(file[name].nbytes for name in names), path)
+        return dict.fromkeys(file) | {name: np.asarray(file[name][()]) for name in names}
+
+
+def _episodes(file: h5py.File, episodes: list[h5py.Group], path: Path) -> dict[str, Any]:
+    """Frames stay on disk. Scenes come from `ids`; a file without them has one."""
     for episode in episodes:
         _check(episode, episodes[0], path)
     actions = [episode["action"][:] for episode in episodes]
@@ -66,14 +46,20 @@ def read(path: Path) -> Transitions:
     scene = np.zeros(len(episodes), int)
     if all("ids" in group for group in episodes):
         scene = first_seen_ids(np.sort([group["ids"][0] for group in episodes]))
-    return Transitions(
-        frames=_OnDisk(file, names, starts, (int(starts[-1]), *first.shape[1:]), first.dtype),
-        obs_index=obs_index,
-        next_index=obs_index + lengths[episode],
-        action=np.concatenate(actions),
-        episode=episode,
-        scene=scene[episode],
-    )
+
+    def rows_of(number: int, rows: np.ndarray) -> np.ndarray:
+        # One slice is far quicker than a list of rows.
+        return file[names[number]][rows.min() : rows.max() + 1][rows - rows.min()]
+
+    labels = [f"'{name}' in {path}" for name in names]
+    return {
+        "frames": Shards(rows_of, labels, starts, first.shape[1:], first.dtype),
+        "obs_index": obs_index,
+        "next_index": obs_index + lengths[episode],
+        "action": np.concatenate(actions),
+        "episode": episode,
+        "scene": scene[episode],
+    }
 
 
 def _check(episode: h5py.Group, first: h5py.Group, path: Path) -> None:

@@ -37,6 +37,13 @@ class Indexed:
         """The distinct frames that these transitions touch."""
         return np.union1d(self.source[rows], self.target[rows])
 
+    def subset(self, rows: np.ndarray) -> "Indexed":
+        """These transitions alone, in order, over the same frames."""
+        columns = ("source", "target", "action", "reward", "terminal", "episode", "scene")
+        kept = {name: array[rows] for name in columns if (array := getattr(self, name)) is not None}
+        continues = self.continues[rows] & np.append(np.diff(rows) == 1, False)
+        return dataclasses.replace(self, continues=continues, **kept)
+
     def pairs(self) -> np.ndarray:
         """(N,) a number for each state-action pair, counted in order of first appearance."""
         return first_seen_ids(np.column_stack([self.source, self.action]))
@@ -91,7 +98,7 @@ def index(data: Transitions, actions: ActionFormat | None = None) -> Indexed:
         terminal=data.terminal,
         episode=data.episode,
         scene=data.scene,
-        observations=ObservationFormat(tuple(data.frames.shape[1:])),
+        observations=ObservationFormat.of(data.frames),
         actions=actions,
         fingerprint=fingerprint.hexdigest()[:16],
     )

@@ -1,5 +1,6 @@
 """Which transitions are held out."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -34,9 +35,12 @@ def infer_kind(data: Indexed) -> str:
 def splits_of(data: Indexed, config: Config) -> list[Split]:
     """The split of each of a run's seeds."""
     growing = bool(config.online_rounds)
+    draw = functools.cache(functools.partial(draw_split, data, config.split, growing=growing))
     return [
-        draw_split(data, config.split, config.holdout, seed, growing=growing)
-        for seed in config.seed_numbers
+        draw(
+            swept.get("holdout", config.holdout), config.first_seed if config.shared_split else seed
+        )
+        for seed, swept in zip(config.seed_numbers, config.swept, strict=True)
     ]
 
 

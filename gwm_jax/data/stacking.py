@@ -7,6 +7,7 @@ import numpy as np
 
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.data.indexed import index
+from gwm_jax.data.parts import Packed
 from gwm_jax.data.transitions import Frames, Transitions
 from gwm_jax.errors import InputError
 
@@ -32,6 +33,12 @@ class _Stacks:
         return np.concatenate(parts, axis=-1)
 
 
+def _stacks(frames: Frames, history: np.ndarray) -> Frames:
+    if isinstance(frames, Packed):
+        return Packed({name: _Stacks(part, history) for name, part in frames.parts.items()})
+    return _Stacks(frames, history)
+
+
 def stack_frames(data: Transitions, count: int) -> Transitions:
     """`data` with each observation joined to the `count` − 1 before it.
 
@@ -54,7 +61,7 @@ def stack_frames(data: Transitions, count: int) -> Transitions:
     history = np.maximum(np.c_[: len(rows)] - np.arange(count)[::-1], first[:, None])
     state = data.replace().state
     return data.replace(
-        frames=_Stacks(data.frames, rows[history]),
+        frames=_stacks(data.frames, rows[history]),
         obs_index=before,
         next_index=before + 1,
         state=None if state is None else state[rows],

@@ -1,16 +1,18 @@
 """A data set as the user gives it, checked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import numpy.typing as npt
 
+from gwm_jax.data import parts
 from gwm_jax.errors import InputError
 
 # The arrays with one row for each transition, in either layout.
 _COLUMNS = ("action", "reward", "terminal", "episode", "scene")
 _BLOCK_NUMBERS = 2**23
+_Observations = npt.ArrayLike | Mapping[str, npt.ArrayLike]
 
 
 @runtime_checkable
@@ -45,6 +47,9 @@ class Transitions:
     and optional. The true `state` is read only by evaluation: it is (N, ...) with `next_state`
     beside pairs, and (F, ...) beside frames.
 
+    Observations may be a dictionary of arrays, of which one may be an image. They are read back as
+    flat vectors, and a model takes them in either form.
+
     Raises:
         InputError: if arrays are missing, empty, not finite numbers, or of unequal lengths.
     """
@@ -53,9 +58,9 @@ class Transitions:
         self,
         *,
         action: npt.ArrayLike,
-        obs: npt.ArrayLike | None = None,
-        next_obs: npt.ArrayLike | None = None,
-        frames: npt.ArrayLike | Frames | None = None,
+        obs: _Observations | None = None,
+        next_obs: _Observations | None = None,
+        frames: _Observations | Frames | None = None,
         obs_index: npt.ArrayLike | None = None,
         next_index: npt.ArrayLike | None = None,
         reward: npt.ArrayLike | None = None,
@@ -65,7 +70,7 @@ class Transitions:
         state: npt.ArrayLike | None = None,
         next_state: npt.ArrayLike | None = None,
     ) -> None:
-        self.action = _numbers("action", action)
+        self.action = numbers("action", action)
         count = len(self.action)
         if self.action.ndim > 2:
             raise InputError(f"'action' has shape {self.action.shape}; make it (N,) or (N, A).")
@@ -78,9 +83,12 @@ class Transitions:
             raise InputError("The data has both 'frames' and 'obs' or 'next_obs'; keep one layout.")
         else:
             is_lazy = isinstance(frames, Frames) and not hasattr(frames, "__array__")
-            self.frames = frames if is_lazy else _numbers("frames", frames)  # type: ignore[assignment]
+            self.frames = frames if is_lazy else numbers("frames", frames)  # type: ignore[assignment]
             self.obs_index = _row_numbers("obs_index", obs_index, count, self.frames.shape[0])
             self.next_index = _row_numbers("next_index", next_index, count, self.frames.shape[0])
+        if self.frames.dtype.names:
+            self.frames = parts.Packed(parts.fields(self.frames))
+
         self.reward = None if reward is None else _column("reward", reward, count)
         self.terminal = None if terminal is None else _column("terminal", terminal, count) != 0
         self.episode = None if episode is None else _column("episode", episode, count)
@@ -91,7 +99,7 @@ class Transitions:
             both = _joined("state", state, "next_state", next_state, count)
             self.state, self.next_state = both[:count], both[count:]
         elif state is not None:
-            self.state = _numbers("state", state, self.frames.shape[0], per="frame")
+            self.state = numbers("state", state, self.frames.shape[0], per="frame")
 
     def __len__(self) -> int:
         return len(self.action)
@@ -123,17 +131,25 @@ class Transitions:
         layout = ("obs", "next_obs") if self._is_pairs else ("obs_index", "next_index")
         names = (*layout, *_COLUMNS, "state", "next_state")
         arrays = {name: value for name in names if (value := getattr(self, name)) is not None}
+        if isinstance(self.frames, parts.Packed):
+            frames = self.frames.records()
+            pairs = {"obs": frames[self.obs_index], "next_obs": frames[self.next_index]}
+            return arrays | (pairs if self._is_pairs else {"frames": frames})
         return arrays if self._is_pairs else {"frames": self.frames[:], **arrays}
 
 
-def _numbers(name: str, value: Any, length: int | None = None, per: str = "action") -> np.ndarray:
+def numbers(name: str, value: Any, length: int | None = None, per: str = "action") -> np.ndarray:
+    """`value` as an array, if it has rows of finite numbers (and `length` of them)."""
     if value is None:
         raise InputError(
             f"The data has no '{name}'. Give obs, action and next_obs (with both or neither of "
             "state and next_state), or frames, action, obs_index and next_index."
         )
-    array = np.asarray(value)
-    if array.dtype.kind not in "biuf":
+    array = parts.gather(name, value) if isinstance(value, Mapping) else np.asarray(value)
+    if array.dtype.names:
+        for key, part in parts.fields(array).items():
+            numbers(f"{name}/{key}", part, length, per)
+    elif array.dtype.kind not in "biuf":
         raise InputError(f"'{name}' has type {array.dtype}; store it as real numbers.")
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"'{name}' has shape {array.shape}; it needs at least one row of numbers.")
@@ -149,7 +165,9 @@ def _numbers(name: str, value: Any, length: int | None = None, per: str = "actio
 
 
 def _joined(name: str, value: Any, next_name: str, next_value: Any, length: int) -> np.ndarray:
-    before, after = _numbers(name, value, length), _numbers(next_name, next_value, length)
+    before, after = numbers(name, value, length), numbers(next_name, next_value, length)
+    if (before.dtype.names or after.dtype.names) and before.dtype != after.dtype:
+        raise InputError(f"'{name}' and '{next_name}' have different parts; store both alike.")
     if before.shape != after.shape:
         raise InputError(
             f"'{name}' has shape {before.shape} but '{next_name}' has {after.shape}; "
@@ -163,7 +181,7 @@ def _joined(name: str, value: Any, next_name: str, next_value: Any, length: int)
 
 
 def _column(name: str, value: Any, length: int) -> np.ndarray:
-    array = _numbers(name, value, length)
+    array = numbers(name, value, length)
     if array.size != length:
         raise InputError(f"'{name}' has shape {array.shape}; make it ({length},).")
     return array.reshape(length)

@@ -1,6 +1,7 @@
 """The circles in some transitions, by whichever search suits them."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,35 +11,74 @@ from gwm_jax.discovery import features, reckoning, spectral
 from gwm_jax.discovery.modes import Mode
 
 _LONG_RUN = 16
+_WIDE = 512
+_MOST_CIRCLES = 6
 
 
-def find_circles(table: Table, rows: np.ndarray, actions: ActionFormat, limit: int) -> list[Mode]:
-    """Up to `limit` circles that these rows show.
+class Graph(NamedTuple):
+    """N transitions between S states, as the searches read them."""
 
-    The turns of continuous actions are for one unit of the action, after `action_gain`.
-    """
+    features: np.ndarray  # (S, D)
+    source: np.ndarray  # (N,)
+    target: np.ndarray  # (N,)
+    action: np.ndarray  # (N,) indices, or (N, A) after `action_gain`
+    state: np.ndarray  # (F,) the state of each of the table's frames, or −1
+    actions: ActionFormat
+    has_runs: bool  # its states seldom repeat, and its rows follow each other
+    by_reckoning: bool
+
+    @property
+    def vectors(self) -> np.ndarray:
+        """The actions, (N, A)."""
+        return np.eye(self.actions.width)[self.action] if self.actions.is_discrete else self.action
+
+    def on_frames(self, mode: Mode) -> Mode:
+        return dataclasses.replace(mode, values=np.append(mode.values, 0)[self.state])
+
+
+def graph_of(table: Table, rows: np.ndarray, actions: ActionFormat) -> Graph:
+    """The graph of these rows alone."""
     source, target, action = table.source[rows], table.target[rows], table.action[rows]
-    has_runs = np.mean(source[1:] == target[:-1]) > 1 - 1 / _LONG_RUN
     repeats = len(table.states(rows)) < len(rows) / 2
-    if actions.is_discrete and (repeats or not has_runs):
-        frames = table.frames
-        flat = features.coarse(frames, 16) if len(frames) > 256 else frames.reshape(len(frames), -1)
-        return spectral.find_circles(flat, source, target, action, actions.width, limit)
-    kept = slice(reckoning.MAX_TRANSITIONS)
-    if actions.is_discrete:
-        vectors = np.eye(actions.width)[action[kept]]
+    has_runs = not repeats and np.mean(source[1:] == target[:-1]) > 1 - 1 / _LONG_RUN
+    is_wide = table.frames.ndim > 2 or table.frames.shape[1] > _WIDE
+    by_reckoning = bool(not actions.is_discrete or (has_runs and is_wide))
+    if has_runs or by_reckoning:
+        kept = np.arange(min(len(rows), reckoning.MAX_TRANSITIONS))
     else:
-        vectors = action[kept] * action_gain(action)
+        kept = np.sort(np.random.default_rng(0).permutation(len(rows))[: spectral.MAX_TRANSITIONS])
     used, ends = np.unique([source[kept], target[kept]], return_inverse=True)
-    flat = features.coarse(table.frames[used], 8)
-    modes = reckoning.find_circles(flat, ends[0], ends[1], vectors, limit)
+    action = action[kept] if actions.is_discrete else action[kept] * action_gain(action)
+    side = 8 if by_reckoning else 16 if len(used) > 256 else max(table.frames.shape[1:])
+    flat, state = features.coarse(table.frames[used], side), np.full(len(table.frames), -1)
+    state[used] = np.arange(len(used))
+    if not by_reckoning:
+        # Without noise, some state would be left, or entered, twice.
+        if not repeats and all(len(np.unique(end)) > 0.95 * len(end) for end in ends):
+            flat, state[used] = features.denoised(flat, *ends)
+        flat, ends = features.with_levels(flat), state[used][ends]
+        ends, action = _without_repeats(ends, action)
+    return Graph(flat, ends[0], ends[1], action, state, actions, bool(has_runs), by_reckoning)
 
-    def on_every_frame(mode: Mode) -> Mode:
-        values = np.zeros(len(table.frames), complex)
-        values[used] = mode.values
-        return dataclasses.replace(mode, values=values)
 
-    return list(map(on_every_frame, modes))
+def find_circles(graph: Graph, limit: int | None) -> list[Mode]:
+    """Up to `limit` circles, the likeliest if need be. With None, all that are certain."""
+    ends = graph.features, graph.source, graph.target
+    if not graph.by_reckoning:
+        is_smooth = graph.has_runs and len(graph.features) > len(graph.source) / 2
+        if not is_smooth or limit is None:
+            return spectral.find_circles(*ends, graph.action, graph.actions.width, limit)
+        if len(certain := find_circles(graph, None)) >= limit:
+            return certain[:limit]
+    return reckoning.find_circles(*ends, graph.vectors, limit or _MOST_CIRCLES)
+
+
+def _without_repeats(ends: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In a world without chance, each transition counts once, so the policy has no say."""
+    table = np.vstack([ends[0], action, ends[1]])
+    first = np.sort(np.unique(table, axis=1, return_index=True)[1])
+    is_certain = len(first) == np.unique(table[:2], axis=1).shape[1]
+    return (ends[:, first], action[first]) if is_certain else (ends, action)
 
 
 def action_gain(action: np.ndarray) -> np.ndarray:

@@ -3,23 +3,77 @@
 import math
 
 import numpy as np
+import scipy.cluster.hierarchy
 
+from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.data.transitions import blocks
 
 _MAX_FEATURES = 1024
 _RANDOM_FEATURES = 384
+_MAX_CLUSTERED = 3000
+_MAX_LEVELS = 64
 
 
 def coarse(frames: np.ndarray, side: int) -> np.ndarray:
     """(F, D): vectors as they are, or images (F, H, W, C) averaged down to about `side` cells."""
     if frames.ndim != 4:
         return frames.reshape(len(frames), -1)
-    rows, columns = (np.arange(0, n, math.ceil(n / side)) for n in frames.shape[1:3])
-    parts = [
-        np.add.reduceat(np.add.reduceat(block, rows, 1, np.float32), columns, 2)
-        for block in blocks(frames)
-    ]
-    return np.concatenate(parts).reshape(len(frames), -1)
+    return np.concatenate([_pooled(block, side) for block in blocks(frames)]).reshape(
+        len(frames), -1
+    )
+
+
+def thumbnails(block: np.ndarray, observations: ObservationFormat) -> np.ndarray:
+    """A canonical batch with its pictures made small."""
+    if observations.image_part:
+        start, image = observations.image_part
+        before, pixels, after = np.split(block, [start, start + math.prod(image.shape)], axis=1)
+        return np.hstack(
+            [coarse(image.canonical(pixels.reshape(-1, *image.shape)), 16), before, after]
+        )
+    return _pooled(block, 16) if observations.is_image else block
+
+
+def _pooled(images: np.ndarray, side: int) -> np.ndarray:
+    rows, columns = (np.arange(0, n, math.ceil(n / side)) for n in images.shape[1:3])
+    return np.add.reduceat(np.add.reduceat(images, rows, 1, np.float32), columns, 2)
+
+
+def with_levels(features: np.ndarray) -> np.ndarray:
+    """Appends a one-hot form of each column with few values, as a cell's number has."""
+    if features.shape[1] > _MAX_LEVELS // 4:
+        return features
+    levels = [np.unique(column) for column in features.T]
+    pairs = zip(features.T, levels, strict=True)
+    return np.hstack([features, *(c[:, None] == v for c, v in pairs if 2 < len(v) <= _MAX_LEVELS)])
+
+
+def denoised(
+    features: np.ndarray, source: np.ndarray, target: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """If a few frames are noisy copies of fewer states: the states' features, and each frame's.
+
+    Otherwise every frame is its own state. With many frames, noise averages out unaided.
+    """
+    unchanged = features, np.arange(len(features))
+    if not 4 < len(features) <= _MAX_CLUSTERED:
+        return unchanged
+    x = features - features.mean(axis=0, dtype=float)
+    tree = scipy.cluster.hierarchy.linkage(x, "single")
+    heights, stride = tree[:, 2], np.quantile(np.linalg.norm(x[target] - x[source], axis=1), 0.9)
+    is_gap = (heights[1:] > 1.3 * heights[:-1]) & (heights[:-1] < 0.6 * stride)
+    is_gap[: len(x) // 5] = False
+    if not is_gap.any():
+        return unchanged
+    state = scipy.cluster.hierarchy.fcluster(tree, heights[np.argmax(is_gap)], "distance") - 1
+    counts = np.bincount(state)[:, None]
+    means = np.zeros((len(counts), x.shape[1]))
+    np.add.at(means, state, x / counts[state])
+    noise = np.sqrt(np.sum((x - means[state]) ** 2) / (len(x) - len(means)) / x.shape[1])
+    # Directions of pure noise would let a linear function take any value at any state.
+    _, sizes, axes = np.linalg.svd(means * np.sqrt(counts), full_matrices=False)
+    is_signal = sizes > 1.3 * noise * np.sqrt(means.shape).sum()
+    return (means @ axes[is_signal].T, state) if is_signal.any() else unchanged
 
 
 def with_random_features(features: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -25,16 +25,19 @@ class Mode:
         return math.tau / np.abs(self.turns[self.turns != 0]).min()
 
 
-def independent(modes: list[Mode], limit: int, refine: Callable[[Mode], Mode]) -> list[Mode]:
-    """Up to `limit` of `modes`, each put through `refine`, of which none combines the others."""
-    circles: list[Mode] = []
+def independent(
+    modes: list[Mode], limit: int, refine: Callable[[Mode], Mode], known: Sequence[Mode] = ()
+) -> list[Mode]:
+    """`known`, filled up to `limit` with `modes` (put through `refine`) that combine no others."""
+    circles = list(known)
+    modes = [m for m in modes if not (circles and is_harmonic(m, circles))]
     while modes and len(circles) < limit:
         best = min(m.residual for m in modes)
         peers = [m for m in modes if m.residual <= 3 * best + EXACT]
         # A harmonic fits as well as its fundamental, but turns further.
         slowest = min(peers, key=lambda m: round(float(np.linalg.norm(m.turns)), 6))
-        circles.append(_oriented(refine(slowest)))
-        modes = [m for m in modes if m is not slowest and not _is_harmonic(m, circles)]
+        circles.append(oriented(refine(slowest)))
+        modes = [m for m in modes if m is not slowest and not is_harmonic(m, circles)]
     return [circle for circle in circles if circle.turns.any()]
 
 
@@ -46,7 +49,7 @@ def reduced(circles: list[Mode]) -> list[Mode]:
         if times := round(a.turns @ b.turns / (b.turns @ b.turns)):
             turns = clean_turns(a.turns - times * b.turns, a.residual)
             values = a.values * np.exp(-1j * times * np.angle(b.values)) * (b.values != 0)
-            circles[i] = _oriented(Mode(turns, a.residual, values)) if turns.any() else a
+            circles[i] = oriented(Mode(turns, a.residual, values)) if turns.any() else a
     return circles
 
 
@@ -57,14 +60,14 @@ def clean_turns(turns: np.ndarray, residual: float) -> np.ndarray:
     return np.where(size > floor, turns, 0.0)
 
 
-def _oriented(mode: Mode) -> Mode:
+def oriented(mode: Mode) -> Mode:
     """The mode or its mirror image: the one that the first action to move it turns forwards."""
     if mode.turns[np.argmax(mode.turns != 0)] >= 0:
         return mode
     return Mode(-mode.turns + 0.0, mode.residual, mode.values.conj())
 
 
-def _is_harmonic(mode: Mode, circles: list[Mode]) -> bool:
+def is_harmonic(mode: Mode, circles: list[Mode]) -> bool:
     """Whether the mode's turns are whole multiples of the circles' turns, added up."""
     basis = np.stack([circle.turns for circle in circles])
     tolerance = 0.02 + 0.3 * math.sqrt(mode.residual)
@@ -76,7 +79,10 @@ def _is_harmonic(mode: Mode, circles: list[Mode]) -> bool:
 
 def _multiples(circles: list[Mode]) -> Iterator[np.ndarray]:
     """Tables of integer combinations (n, circles), mixing up to three circles at a time."""
-    reach = [min(math.ceil(c.period / 2), 32) if c.turns.any() else 0 for c in circles]
+    reach = [
+        min(math.ceil(c.period / 2), 32 if len(circles) > 1 else 512) if c.turns.any() else 0
+        for c in circles
+    ]
     for mixed in itertools.combinations(range(len(circles)), min(3, len(circles))):
         ranges = [np.arange(-r, r + 1) if i in mixed else [0] for i, r in enumerate(reach)]
         yield np.stack(np.meshgrid(*ranges), axis=-1).reshape(-1, len(circles))

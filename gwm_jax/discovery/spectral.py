@@ -9,12 +9,14 @@ import math
 import numpy as np
 import scipy.linalg
 
+from gwm_jax.discovery import basis
 from gwm_jax.discovery.features import whitened
 from gwm_jax.discovery.modes import EXACT, Mode, clean_turns, independent
+from gwm_jax.discovery.winding import Edges
 
 _SEARCH_FEATURES = 96
 _MAX_STARTS = 96
-_MAX_TRANSITIONS = 30_000
+MAX_TRANSITIONS = 30_000
 _MAX_RESIDUAL = 0.3
 
 
@@ -24,9 +26,9 @@ def find_circles(
     target: np.ndarray,
     action: np.ndarray,
     action_count: int,
-    limit: int,
+    limit: int | None,
 ) -> list[Mode]:
-    """Up to `limit` independent circles, the most exact first.
+    """Independent circles.
 
     Args:
         features: (F, D), one row a frame. Only the rows that the transitions name affect the fit.
@@ -34,31 +36,51 @@ def find_circles(
         target: (N,) the frame after it.
         action: (N,) indices below `action_count`.
         action_count: A.
-        limit: stop after so many.
+        limit: how many to give, if need be from modes that no loop is seen to go round. With None,
+            all that one does go round.
     """
     rng = np.random.default_rng(0)
-    kept = np.sort(rng.permutation(len(source))[:_MAX_TRANSITIONS])
-    source, target, action = source[kept], target[kept], action[kept]
     white = whitened(features, np.concatenate([source, target]), rng)
     moments = _cross_moments(white[source], white[target], action, action_count)
     before = _cross_moments(white[source], white[source], action, action_count)
-    # Searching among the slowest features is quick; the winners are then refined among all.
-    slow = np.linalg.eigh(moments.sum(0) + moments.sum(0).T)[1][:, -_SEARCH_FEATURES:]
-    small = slow.T @ moments @ slow
+    # Searching among the slowest of the predictable features is quick.
+    shares = np.maximum(np.bincount(action, minlength=action_count), 1) / len(action)
+    merit = moments @ moments.mT / shares[:, None, None] + 0.2 * (moments + moments.mT)
+    slow = np.linalg.eigh(merit.sum(axis=0))[1][:, -_SEARCH_FEATURES:]
+    small, maps = slow.T @ moments @ slow, np.linalg.pinv(before, 1e-8, hermitian=True) @ moments
+    # Otherwise a quiet mix of two neighbouring harmonics would beat either.
+    noise = np.eye(white.shape[1]) - (before + moments.mT @ maps).sum(axis=0) / 2
+
     seen = np.union1d(source, target)
 
     def mode(weights: np.ndarray, residual: float) -> Mode:
         values = white @ weights.real + 1j * (white @ weights.imag)
         return Mode(clean_turns(_turns(moments, weights), residual), residual, values)
 
-    found: dict[bytes, Mode] = {}
+    def refine(rough: Mode) -> Mode:
+        is_whole = white.shape[1] <= _SEARCH_FEATURES or rough.residual < EXACT
+        return rough if is_whole else mode(*_alternate(moments, noise, rough.turns))
+
+    modes: list[Mode] = []
     for turns in _starts(small, slow.T @ before @ slow, rng):
-        weights, residual = _alternate(small, turns)
-        name = np.round(_turns(small, weights), 2).tobytes()
-        if residual < _MAX_RESIDUAL and name not in found:
-            found[name] = mode(slow @ weights, residual)
-    modes = [m for m in found.values() if m.turns.any() and _goes_round(m, seen)]
-    return independent(modes, limit, lambda rough: mode(*_alternate(moments, rough.turns)))
+        if not any(_is_near(turns, other.turns, 0.03) for other in modes):
+            weights, residual = _alternate(small, slow.T @ noise @ slow, turns)
+            if residual < _MAX_RESIDUAL:
+                modes.append(mode(slow @ weights, residual))
+    modes = [m for m in modes if m.turns.any() and _goes_round(m, seen)]
+    edges = Edges(white, source, target)
+    circles = basis.simplest([m for m in modes if edges.winds(m, action)])
+    if limit is None:
+        return basis.merged(circles)
+    circles = basis.merged(circles) if len(circles) > limit else circles
+    circles = sorted(circles, key=lambda circle: max(circle.residual, EXACT))[:limit]
+    # Alternating signs nearly fit any chain of states, so a period of 2 must fit exactly.
+    guesses = [m for m in modes if m.period > 2.1 or m.residual < EXACT]
+    return independent(guesses, limit, refine, [refine(circle) for circle in circles])
+
+
+def _is_near(a: np.ndarray, b: np.ndarray, radians: float) -> bool:
+    return any(np.abs(np.exp(1j * a) - np.exp(1j * c)).max() < radians for c in (b, -b))
 
 
 def _cross_moments(x: np.ndarray, y: np.ndarray, action: np.ndarray, count: int) -> np.ndarray:
@@ -89,26 +111,31 @@ def _starts(moments: np.ndarray, before: np.ndarray, rng: np.random.Generator) -
     return [turns for _, turns in sorted(scored.values(), key=lambda s: s[0])[:_MAX_STARTS]]
 
 
-def _alternate(moments: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, float]:
-    """The weights and residual of the mode that `turns` leads to."""
+def _alternate(
+    moments: np.ndarray, noise: np.ndarray, turns: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The weights and residual of the mode that `turns` leads to.
+
+    `noise` (K, K) is the error that no linear prediction avoids. It is not counted.
+    """
     top = [moments.shape[1] - 1] * 2
-    for _ in range(30):
+    for round_ in range(30):
         matrix = np.tensordot(np.cos(turns), moments, 1) - 1j * np.tensordot(
             np.sin(turns), moments, 1
         )
-        fit, vectors = scipy.linalg.eigh((matrix + matrix.conj().T) / 2, subset_by_index=top)
-        previous, turns = turns, _turns(moments, vectors[:, 0])
-        residual = max(1 - float(fit[0]), 0.0)
-        if np.abs(np.exp(1j * turns) - np.exp(1j * previous)).max() < 1e-5 + 0.01 * residual:
+        matrix = (matrix + matrix.conj().T) / 2
+        weights = scipy.linalg.eigh(matrix + noise, subset_by_index=top)[1][:, 0]
+        previous, turns = turns, _turns(moments, weights)
+        residual = max(1 - float((weights.conj() @ matrix @ weights).real), 0.0)
+        if round_ and residual > 2 * _MAX_RESIDUAL:
             break
-    return vectors[:, 0], residual
+        if np.abs(np.exp(1j * turns) - np.exp(1j * previous)).max() < 1e-5 + 0.003 * residual:
+            break
+    return weights, residual
 
 
 def _goes_round(mode: Mode, frames: np.ndarray) -> bool:
     """Whether the states fill the circle. A walled axis fits well too, but covers only an arc."""
-    # Alternating signs nearly fit any chain of states, so a period of 2 must fit exactly.
-    if mode.period < 2.1 and mode.residual > EXACT:
-        return False
     values = mode.values[frames]
     phases = np.sort(np.angle(values[np.abs(values) > 0.5]))
     gaps = np.diff(phases, append=phases[0] + math.tau)

@@ -1,4 +1,4 @@
-"""Passage and Torus (Delliaux et al. 2025)."""
+"""Worlds that wrap: Passage and Torus (Delliaux et al. 2025), and a polygon."""
 
 from collections.abc import Sequence
 
@@ -27,3 +27,16 @@ class Torus(FiniteEnv):
 
     def _next_state(self, state: np.ndarray, action: int) -> np.ndarray:
         return (state + np.array([1 - action, action])) % self.sizes
+
+
+class Polygon(FiniteEnv):
+    """A tile with `size` corners. Action 0 turns it by one corner and action 1 flips it over.
+
+    The state is (corner, side). Turns are the tile's own, so after a flip they go the other way.
+    """
+
+    def __init__(self, size: int = 8, goal: Sequence[int] | None = None) -> None:
+        super().__init__([size, 2], 2, goal)
+
+    def _next_state(self, state: np.ndarray, action: int) -> np.ndarray:
+        return (state + np.array([(1 - action) * (1 - 2 * state[1]), action])) % self.sizes

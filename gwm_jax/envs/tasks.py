@@ -10,6 +10,7 @@ import scipy.sparse.csgraph
 
 from gwm_jax.envs import episodes
 from gwm_jax.envs.world import World
+from gwm_jax.errors import InputError
 
 _NAVIGATION_STARTS = 50
 _PUZZLES = 50
@@ -32,6 +33,16 @@ class Task(NamedTuple):
     limit: int  # steps in one episode
     width: int  # episodes that are played side by side
     oracle: Actor | None = None  # reads the true state
+
+
+def require_task(world: World) -> None:
+    """Refuses a world in which we would not know what to ask of an agent."""
+    with world.make() as env:
+        if not any(hasattr(env, name) for name in ("states", "scenes", "steer")):
+            raise InputError(
+                f"The world {world.name!r} has no built-in task. Train on it, and give "
+                "gwm.planner goals of your own."
+            )
 
 
 def with_goal(world: World) -> World:

@@ -1,4 +1,4 @@
-"""The built-in worlds, by name."""
+"""Worlds by name: the built-in ones, and Gymnasium's."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,7 @@ from typing import Any
 import tqdm
 
 from gwm_jax.data import Transitions, load_data, save_data
-from gwm_jax.data.npz import MAX_BYTES
+from gwm_jax.data.logs import MAX_BYTES
 from gwm_jax.envs import episodes as rollouts
 from gwm_jax.envs.workers import exit_on_sigterm, in_order
 from gwm_jax.errors import InputError, needs_extra
@@ -28,16 +28,18 @@ _STEPS_PER_TASK = 4000
 
 @dataclasses.dataclass(frozen=True)
 class _Kind:
-    env: str  # module.Class in this package
+    env: str  # module.Class in this package, or empty for a Gymnasium id
     settings: Mapping[str, Any]  # its defaults for training
     paper: Mapping[str, Any]  # what the published preset adds
     episode_length: int = 50
     transitions: int | None = None  # None: one for each state and action
-    is_slow: bool = False  # worth worker processes and a cache
+    is_slow: bool = False  # worth worker processes
+    is_cached: bool = False
 
 
 # Half of 21,000 episodes leaves 10,000 distinct candidates.
 _OBJECT_WORLD: tuple[Any, ...] = ({"model": "howm", "holdout": 0.5}, {}, 10, 210_000)
+_BODIES = {"vehicle": "SE2", "gimbal": "SO3", "drone": "SE3", "zoom": "Scale", "viewport": "Aff1"}
 _KINDS = {
     "passage": _Kind("rings.Passage", {"latent": "S1"}, {"batch_size": 32}),
     "torus": _Kind("rings.Torus", {"latent": "S1xS1"}, {"batch_size": 32, "moves": "0:0 1:1"}),
@@ -49,24 +51,32 @@ _KINDS = {
         episode_length=250,
         transitions=100_000,
         is_slow=True,
+        is_cached=True,
     ),
     "shapes": _Kind("object_library.Shapes", *_OBJECT_WORLD),
     "rush_hour": _Kind("object_library.RushHour", *_OBJECT_WORLD),
+    "polygon": _Kind("rings.Polygon", {}, {}),
+    **{
+        name: _Kind(f"bodies.{name.title()}", {"latent": latent}, {}, 25, 20_000)
+        for name, latent in _BODIES.items()
+    },
 }
+_REGISTERED = _Kind("", {"latent": "auto"}, {}, 200, 20_000, is_slow=True)
 
 
 class World:
-    """A built-in world, and how much of it to collect. Needs the `envs` extra.
+    """A world, and how much of it to collect. Needs the `envs` extra.
 
     Args:
-        name: passage, torus, minigrid, vizdoom, shapes or rush_hour.
+        name: one of the worlds in docs/reference.md, or a Gymnasium id.
         transitions: the steps of a random policy to collect. By default, a world whose states can
-            be listed gives each state-action pair once, ViZDoom 100,000 steps and the
-            object worlds 210,000.
+            be listed gives each state-action pair once, ViZDoom 100,000 steps, the object worlds
+            210,000 and any other 20,000.
         seed: the same seed gives the same data.
         workers: processes for a slow engine; 0 collects in this one. They are spawned, so a script
             that uses them needs `if __name__ == "__main__"`. They do not change the data.
-        **options: for the environment, such as `size`.
+        **options: for the environment, such as `size`. With a Gymnasium id, `keys` chooses among
+            the entries of dictionary observations.
     """
 
     def __init__(
@@ -78,8 +88,6 @@ class World:
         workers: int = 0,
         **options: Any,
     ) -> None:
-        if name.lower() not in _KINDS:
-            raise InputError(f"There is no world {name!r}; choose from {', '.join(_KINDS)}.")
         for what, value, least in (
             ("transitions", transitions, 1),
             ("seed", seed, 0),
@@ -87,8 +95,11 @@ class World:
         ):
             if value is not None and value < least:
                 raise InputError(f"{what} is {value}; it must be at least {least}.")
-        self.name, self.seed, self.workers, self.options = name.lower(), seed, workers, options
-        self._kind = _KINDS[self.name]
+        self.name = name.lower() if name.lower() in _KINDS else name
+        self.seed, self.workers, self.options = seed, workers, options
+        self._kind = _KINDS.get(self.name, _REGISTERED)
+        if self._kind is _REGISTERED:
+            self.make().close()  # so that a wrong name fails here
         self.transitions = transitions or self._kind.transitions
 
     def __repr__(self) -> str:
@@ -108,8 +119,12 @@ class World:
 
     def make(self) -> Any:
         """A new Gymnasium environment. Close it when done."""
-        module, name = self._kind.env.split(".")
         with needs_extra("envs", f"The world {self.name!r}"):
+            if not self._kind.env:
+                from gwm_jax.envs import registered
+
+                return registered.make(self.name, self.options, list(_KINDS))
+            module, name = self._kind.env.split(".")
             env = getattr(importlib.import_module(f"gwm_jax.envs.{module}"), name)
         known = inspect.signature(env).parameters
         if unknown := sorted(set(self.options) - set(known)):
@@ -123,13 +138,14 @@ class World:
         with self.make() as env:
             if self.transitions is None:
                 return rollouts.every_pair(env)
-            frame = env.observation_space.sample()
+            space = env.observation_space
+            frame = space.sample() if self._kind.env else env.reset(seed=0)[0]
             if self.transitions * frame.nbytes * (1.1 if frame.ndim == 3 else 2) > MAX_BYTES:
                 raise InputError(
                     f"{self.transitions} transitions pass the limit of {MAX_BYTES / 2**30:.0f} GiB "
                     "for a data set. Collect fewer."
                 )
-            if hasattr(env, "collect"):
+            if self._kind.env and hasattr(env, "collect"):
                 return env.collect(self.transitions, self._kind.episode_length, self.seed)
         bar = tqdm.tqdm(total=self.transitions, desc="collect", disable=not progress or None)
         with bar, contextlib.closing(self._episodes(bar)) as episodes:
@@ -165,6 +181,9 @@ def _counted(episodes: Iterator[rollouts.Episode], bar: Any) -> Iterator[rollout
 
 def settings(world: World, preset: str) -> dict[str, Any]:
     """The training settings that the world brings."""
+    if world.name == "polygon":
+        with world.make() as env:
+            return {"latent": f"D{env.sizes[0]}"}
     return {**world._kind.settings, **(world._kind.paper if preset == "paper" else {})}
 
 
@@ -180,7 +199,7 @@ def episode_stream(world: World) -> Any:
 
 def cached_data(world: World, progress: bool = False) -> Transitions:
     """`world.collect()`, from the cache folder if the engine is slow and has run before."""
-    if not world._kind.is_slow:
+    if not world._kind.is_cached:
         return world.collect(progress=progress)
     name = hashlib.sha256(f"{_COLLECTOR_VERSION} {world!r}".encode()).hexdigest()[:16]
     path = cache_folder() / "data" / f"{world.name}-{name}.npz"
@@ -197,7 +216,7 @@ def cached_data(world: World, progress: bool = False) -> Transitions:
 def tour(world: World) -> Transitions | None:
     """A scripted episode that shows the world's geometry, if the world has one."""
     with exit_on_sigterm(), world.make() as env:
-        if not hasattr(env, "tour"):
+        if not world._kind.env or not hasattr(env, "tour"):
             return None
         start, actions = env.tour()
         return rollouts.join(

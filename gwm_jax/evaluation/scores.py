@@ -10,7 +10,7 @@ from gwm_jax.config import OBJECT_MODELS, Config
 from gwm_jax.data import Transitions
 from gwm_jax.data.indexed import Indexed
 from gwm_jax.data.splits import Split
-from gwm_jax.evaluation import equivariance, geometry, scoring
+from gwm_jax.evaluation import equivariance, geometry, history, scoring
 from gwm_jax.models.world_model import WorldModel
 
 _MAX_STATES = 20_000
@@ -35,16 +35,20 @@ def measure(
     for part in ("train", "test"):
         rows = [getattr(split, part) for split in splits]
         if all(map(len, rows)):
-            result[part], result["no_change"] = _ranking(models, config, data, rows, part)
+            result[part], result["no_change"] = ranking(models, config, data, rows, part)
             judged = rows
     if config.split == "scenes" and data.scene is not None:
         result["held_out_scenes"] = [np.unique(data.scene[s.test]).tolist() for s in splits]
     if config.model in OBJECT_MODELS:
         return result | equivariance.measure(models, data, judged)
+    result["history_gain"] = [
+        history.gain(model, data, s.train if len(s.train) else s.test)
+        for model, s in zip(models, splits, strict=True)
+    ]
     return result | geometry.measure(models, given, data, judged)
 
 
-def _ranking(
+def ranking(
     models: Sequence[WorldModel], config: Config, data: Indexed, rows: list[np.ndarray], part: str
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The scores of the models, and of predicting no change."""

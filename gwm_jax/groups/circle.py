@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from gwm_jax.groups.base import LatentGroup
-from gwm_jax.groups.numerics import wrap
+from gwm_jax.groups.numerics import towards_unit, wrap
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,10 +100,7 @@ class PlanarCircle(LatentGroup):
 
     def from_raw(self, raw: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
         """raw / |raw|^projection. Below 1, points can cross the origin and so change winding."""
-        square = jnp.square(raw[..., :1]) + jnp.square(raw[..., 1:]) + 1e-12
-        if isinstance(projection, float) and projection == 1.0:
-            return raw * jax.lax.rsqrt(square)
-        return raw * jnp.exp(-0.5 * projection * jnp.log(square))
+        return towards_unit(raw, projection)
 
     def exp(self, step: jax.Array) -> jax.Array:
         return self.circle.features(step)

@@ -21,6 +21,14 @@ def wrap(angle: jax.Array, period: float = math.tau) -> jax.Array:
     return angle - period * jnp.round(angle / period)
 
 
+def towards_unit(vector: jax.Array, share: jax.Array | float = 1.0) -> jax.Array:
+    """vector / |vector|^share, along a short last axis."""
+    square = sum(map(jnp.square, jnp.split(vector, vector.shape[-1], axis=-1)), 1e-12)
+    if isinstance(share, float) and share == 1.0:
+        return vector * jax.lax.rsqrt(square)
+    return vector * jnp.exp(-0.5 * share * jnp.log(square))
+
+
 @jax.custom_jvp
 def pairwise_squares(a: jax.Array, b: jax.Array) -> jax.Array:
     """|a_i − b_j|², (M, N), for vectors (M, K) and (N, K)."""

@@ -40,7 +40,8 @@ class Experience(NamedTuple):
 
     at: Callable[[int], Snapshot]
     rounds: int = 1
-    capacity: int = 0  # if it grows, the most frames that it will have
+    capacity: int = 0  # with several rounds, the most frames that any will have
+    is_known: bool = False  # every round exists already, so one may be read ahead
 
 
 class Plan(NamedTuple):
@@ -57,32 +58,47 @@ class Method(NamedTuple):
 
 def latent_group(config: Config, plugins: Plugins) -> LatentGroup:
     if not config.latent:
-        raise InputError("Say which latent space to use, as in --latent=S1xR2.")
+        raise InputError("Say which latent space to use, as in --latent=S1xR2 or --latent=auto.")
     try:
         return plugins.group or parse(config.latent)
     except ValueError as error:
         raise InputError(str(error)) from error
 
 
-def loss_terms(config: Config, plugins: Plugins, own: Sequence[str] = ()) -> dict[str, Term]:
+def current(config: Config, variables: Variables) -> dict[str, Any]:
+    """The settings, with weights as "losses.NAME". A member's swept ones are traced values."""
+    weights = {f"losses.{name}": weight for name, weight in config.losses.items()}
+    return vars(config) | weights | variables.get("swept", {})
+
+
+def loss_terms(
+    config: Config, plugins: Plugins, variables: Variables, own: Sequence[str] = ()
+) -> dict[str, Term]:
     """The terms that the settings name, but for those that the method computes as its `own`."""
-    weights = {
-        name: weight for name, weight in config.losses.items() if name not in (*plugins.terms, *own)
-    }
+    now = current(config, variables)
+    weights = {name: now[f"losses.{name}"] for name in config.losses if name not in own}
     try:
         standard = standard_terms(
-            weights,
+            {name: weight for name, weight in weights.items() if name not in plugins.terms},
             metric=config.distance,  # type: ignore[arg-type]
-            temperature=config.temperature,
-            rollout_temperature=config.rollout_temperature,
+            temperature=now["temperature"],
+            rollout_temperature=now["rollout_temperature"],
             same_action=config.same_action and config.actions == "discrete",
             symmetric=config.symmetric,
-            volume_radius=config.volume_radius,
-            entropy_scale=config.entropy_scale,
+            volume_radius=now["volume_radius"],
+            entropy_scale=now["entropy_scale"],
         )
     except ValueError as error:
         raise InputError(str(error)) from error
-    return standard | {name: term for name, term in plugins.terms.items() if name in config.losses}
+    theirs = weights.keys() & plugins.terms.keys()
+    return standard | {n: Term(plugins.terms[n].function, weights[n]) for n in sorted(theirs)}
+
+
+def rate_factor(config: Config) -> Callable[[Variables], Any] | None:
+    """A member's learning rate over the run's, if that is swept."""
+    if "learning_rate" not in config.sweep:
+        return None
+    return lambda variables: variables["swept"]["learning_rate"] / config.learning_rate
 
 
 def members(config: Config) -> list[tuple[int, int]]:
@@ -109,4 +125,6 @@ def initial_variables(network: Network, config: Config, data: Indexed) -> Variab
 
     one = jax.jit(initialise)
     each = [jax.device_get(one(key)) for key in member_keys(members(config), stream=0)]
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+    variables = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+    swept = by_member(config, jax.tree.map(np.float32, config.swept))
+    return variables | ({"swept": swept} if swept else {})

@@ -68,7 +68,8 @@ def plan(network: Any, config: Config, experience: Experience, _: Plugins) -> Pl
 
     def loss(variables: Any, batch: Any, inputs: Inputs, _: jax.Array) -> Outcome:
         values = network.apply(variables, *inputs.shared, *batch, method=terms)
-        total: Any = sum(weight * values[name] for name, weight in config.losses.items())
+        now = base.current(config, variables)
+        total: Any = sum(now[f"losses.{name}"] * values[name] for name in config.losses)
         return Outcome(total, values)
 
     main = Phase(
@@ -79,6 +80,7 @@ def plan(network: Any, config: Config, experience: Experience, _: Plugins) -> Pl
         inputs=lambda *_: Inputs((table, reward.astype(np.float32)), related),
         sample=lambda key, inputs: sample(key, inputs.own, config),
         loss=loss,
+        rate_factor=base.rate_factor(config),
     )
     return Plan(variables, [main])
 

@@ -14,7 +14,7 @@ from gwm_jax.config import Config
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.data.table import Table, tabulate
 from gwm_jax.errors import InputError
-from gwm_jax.methods import group_start
+from gwm_jax.methods import group_start, windows
 from gwm_jax.methods.base import (
     Experience,
     Plan,
@@ -24,13 +24,15 @@ from gwm_jax.methods.base import (
     initial_variables,
     latent_group,
     loss_terms,
+    rate_factor,
 )
 from gwm_jax.methods.heads import HEADS, heads_phase
 from gwm_jax.models import encoders
 from gwm_jax.models.group_network import GroupNetwork, Step
+from gwm_jax.training.devices import over_devices
 from gwm_jax.training.optimizers import optimizer
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
-from gwm_jax.training.samplers import padded, pools
+from gwm_jax.training.samplers import pools
 
 
 def build_network(
@@ -39,6 +41,8 @@ def build_network(
     group = latent_group(config, plugins)
     if config.model == "flat":
         group = groups.Euclidean(group.step_size)
+    if config.read_rings and (observations.has_pixels or not config.embedded):
+        raise InputError("read_rings needs vector observations, and embedded circles.")
     encoder, shrink = encoders.build(config, observations)
     widths = (config.step_width,) * config.step_layers
     return GroupNetwork(
@@ -49,38 +53,45 @@ def build_network(
         step=Step(group.step_size, widths, config.action_heads, actions.is_discrete, config.mask),
         actions=actions,
         heads=tuple(name for name in HEADS if name in config.losses),
+        reads_rings=config.read_rings,
+        precision=config.precision,
     )
 
 
 def plan(network: GroupNetwork, config: Config, experience: Experience, plugins: Plugins) -> Plan:
     """Everything here comes from the first round's training rows."""
-    terms = loss_terms(config, plugins)
+    terms = loss_terms(config, plugins, {})
     if not terms.keys() - HEADS.keys():
         raise InputError("No loss is left to train the encoder. Give one a weight above 0.")
     moves = group_start.parse_moves(config.moves, network.actions, network.group.step_size)
-    shrink = jax.jit(network.shrink)
+    shrink, whole = jax.jit(network.shrink), experience.at(0).data
+    frame = jax.eval_shape(shrink, whole.observations.canonical(whole.frames[whole.source[:1]]))
+    experience = windows.within_memory(experience, config, frame.size * frame.dtype.itemsize)
 
-    @functools.lru_cache(maxsize=1)
-    def at(round_: int) -> tuple[Snapshot, Table]:
+    def read(round_: int) -> tuple[Snapshot, Table]:
         snapshot = experience.at(round_)
-        return snapshot, tabulate(snapshot.data, shrink)
+        return snapshot, tabulate(snapshot.data, shrink, experience.capacity)
 
+    at = windows.reading_ahead(read, experience)
     (data, train), table = at(0)
     for head in network.heads:
         if getattr(data, HEADS[head]) is None:
             raise InputError(f"The loss {head!r} needs the array '{HEADS[head]}' in the data.")
-    starts = [group_start.find_start(network, config, table, rows, moves) for rows in train]
+    distinct = {rows.tobytes(): rows for rows in train}  # the seeds of a sweep share their splits
+    found = {
+        k: group_start.find_start(network, config, table, r, moves) for k, r in distinct.items()
+    }
+    starts = [found[rows.tobytes()] for rows in train]
     group_start.announce(network, config, starts)
     constants = [
-        group_start.constants(config, data, table, rows, found)
-        for rows, found in zip(train, starts, strict=True)
+        group_start.constants(config, data, table, rows, start)
+        for rows, start in zip(train, starts, strict=True)
     ]
     variables = initial_variables(network, config, data)
     variables["constants"] |= by_member(config, constants)
 
-    main = {name: term for name, term in terms.items() if name not in HEADS}
-    phases = [_main_phase(network, config, experience, at, main)]
-    if any(found.is_found.any() for found in starts):
+    phases = [_main_phase(network, config, experience, at, plugins)]
+    if any(start.is_found.any() for start in starts):
         phases.insert(0, group_start.fitting_phase(network, config, table, list(train), starts))
     if network.heads:
         heads = {name: terms[name] for name in network.heads}
@@ -93,13 +104,14 @@ def _main_phase(
     config: Config,
     experience: Experience,
     at: Callable[[int], tuple[Snapshot, Table]],
-    terms: dict[str, losses.Term],
+    plugins: Plugins,
 ) -> Phase:
     first = at(0)[0]
     length = first.data.longest_run(first.train, config.run_length)
     horizon = min(length, math.ceil(config.horizon * length / config.run_length))
-    if length == 1 < config.run_length and len(terms) > 1:
-        terms = {name: term for name, term in terms.items() if name != "rollout"}
+    left_out = list(HEADS)
+    if length == 1 < config.run_length and config.losses.keys() - {"rollout", *HEADS}:
+        left_out.append("rollout")
     steps_per_round = config.steps // experience.rounds
 
     def inputs(_: Variables, step: int) -> Inputs:
@@ -107,7 +119,6 @@ def _main_phase(
         # Where states repeat, each distinct transition counts once, however often it was seen.
         is_pairs = config.split == "pairs" and length == 1
         starts = [data.distinct(r) if is_pairs else data.run_starts(r, length) for r in train]
-        table = jax.tree.map(lambda array: padded(array, experience.capacity), table)
         return Inputs(table, by_member(config, pools(starts, experience.capacity)))
 
     def sample(key: jax.Array, inputs: Inputs) -> tuple[jax.Array, jax.Array]:
@@ -120,7 +131,8 @@ def _main_phase(
         frames, action = batch
         # The lifted start: no projection for the first half of `lift`, then a linear rise.
         projection = jnp.clip(2 * done / config.lift - 1, 0, 1) if config.lift else 1.0
-        obs = inputs.shared.frames.at[frames.ravel()].get(mode="promise_in_bounds")
+        terms = loss_terms(config, plugins, variables, left_out)
+        obs = inputs.shared.frames.at[over_devices(frames.ravel())].get(mode="promise_in_bounds")
         z: Any = network.apply(variables, obs, projection, method="point")
         latents = _latents(
             functools.partial(network.apply, variables, method="delta"),
@@ -129,12 +141,11 @@ def _main_phase(
             action,
             horizon if "rollout" in terms else 0,
         )
-        weighted = dict(terms)
         if "transition" in terms and config.transition_ramp:
             # At full weight from the start, this term collapses the encoder.
             weight = terms["transition"].weight * jnp.minimum(done / config.transition_ramp, 1)
-            weighted["transition"] = losses.Term(terms["transition"].function, weight)
-        return Outcome(*losses.weighted_sum(weighted, network.space, latents))
+            terms["transition"] = losses.Term(terms["transition"].function, weight)
+        return Outcome(*losses.weighted_sum(terms, network.space, latents))
 
     return Phase(
         name="main",
@@ -145,6 +156,7 @@ def _main_phase(
         sample=sample,
         loss=loss,
         refresh_every=steps_per_round,
+        rate_factor=rate_factor(config),
     )
 
 
@@ -168,7 +180,7 @@ def _latents(
         starts = len(z) - horizon
         windows = jnp.stack([flat(action[k : k + starts]) for k in range(horizon)])
         rollout = jax.lax.scan(advance, flat(z[:starts]), windows)[0], flat(z[horizon:])
-    before, action = flat(z[:-1]), flat(action)
+    before, action = over_devices(flat(z[:-1])), flat(action)
     step, moves = delta(space.features(before), action)
     predicted = space.move(before, step)
     return losses.Latents(before, flat(z[1:]), predicted, action, step, moves, rollout=rollout)

@@ -14,11 +14,11 @@ from gwm_jax.data.formats import ActionFormat
 from gwm_jax.data.indexed import Indexed
 from gwm_jax.data.table import Table
 from gwm_jax.discovery import start
-from gwm_jax.discovery.circles import action_gain, find_circles
+from gwm_jax.discovery.circles import action_gain
 from gwm_jax.discovery.modes import EXACT
 from gwm_jax.errors import InputError
 from gwm_jax.methods import scaling
-from gwm_jax.methods.base import by_member
+from gwm_jax.methods.base import by_member, rate_factor
 from gwm_jax.models.group_network import GroupNetwork
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 from gwm_jax.training.samplers import pools
@@ -54,15 +54,17 @@ def find_start(
     network: GroupNetwork, config: Config, table: Table, rows: np.ndarray, moves: np.ndarray
 ) -> start.Start:
     """One seed's spectral start, from its training `rows` alone."""
-    wanted = start.count_circles(network.group) if config.spectral_steps else 0
-    modes = find_circles(table, rows, network.actions, wanted) if wanted else []
-    return start.lay_out(network.group, modes, moves, len(table.frames))
+    if not config.spectral_steps or not start.circle_steps(network.group):
+        return start.blank(network.group, table, moves)
+    return start.find(network.group, table, rows, network.actions, moves, network.reads_rings)
 
 
 def announce(network: GroupNetwork, config: Config, starts: list[start.Start]) -> None:
     """Warns if the spectral start left circles to a random start."""
-    wanted = start.count_circles(network.group)
-    short = sum(found.is_found.sum() < wanted for found in starts)
+    wanted = len(start.circle_steps(network.group))
+    short = sum(
+        found.is_found.sum() + found.readout.any(axis=0).sum() // 2 < wanted for found in starts
+    )
     if config.spectral_steps and short:
         _LOG.warning(
             "For %d of %d seeds the data shows fewer circles than %s has. The rest start at "
@@ -85,6 +87,12 @@ def constants(
         "learns": ~((found.residual < EXACT) | (found.is_found & config.constant_turns)),
     }
     values = {"rescale_obs": scaling.centred(table, rows), "step": step}
+    if config.read_rings:
+        # The network reads the rescaled vector.
+        centre, gain = (values["rescale_obs"][name] for name in ("centre", "gain"))
+        weights = found.readout[:-1] / np.where(gain > 0, gain, np.inf)[:, None]
+        bias = found.readout[-1] + centre @ found.readout[:-1]
+        values["readout"] = {"weights": weights, "bias": bias}
     if not data.actions.is_discrete:
         gain = action_gain(table.action[rows])
         values["rescale_action"] = {"centre": 0 * gain, "gain": gain}
@@ -105,7 +113,7 @@ def fitting_phase(
         for rows, found in zip(train, starts, strict=True)
     ]
     own = [
-        (pool, found.place, start.found_coordinates(space, found.is_found))
+        (pool, found.place, found.is_fitted if config.embedded else _angles(network, found))
         for pool, found in zip(pools(known), starts, strict=True)
     ]
 
@@ -123,4 +131,13 @@ def fitting_phase(
         inputs=lambda *_: Inputs(table.frames, by_member(config, own)),
         sample=lambda key, inputs: inputs.own[0].draw(key, 128),
         loss=loss,
+        rate_factor=rate_factor(config),
     )
+
+
+def _angles(network: GroupNetwork, found: start.Start) -> np.ndarray:
+    """The coordinates of a point that the start decides, where each circle is one angle."""
+    fitted = np.zeros(network.space.size, bool)
+    wraps = [period is not None for period in network.space.periods]
+    fitted[wraps] = found.is_found[start.circle_steps(network.group)]
+    return fitted

@@ -11,7 +11,7 @@ import optax
 from gwm_jax import losses
 from gwm_jax.config import Config
 from gwm_jax.data.table import Table
-from gwm_jax.methods.base import Snapshot, by_member, of_member
+from gwm_jax.methods.base import Snapshot, by_member, members, of_member
 from gwm_jax.models.group_network import GroupNetwork
 from gwm_jax.training.blocks import in_blocks
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
@@ -40,7 +40,7 @@ def heads_phase(
             in_blocks(
                 functools.partial(encode, jax.device_put(of_member(variables, n))), table.frames
             )
-            for n in range(config.seeds * config.restarts)
+            for n in range(len(members(config)))
         ]
         observed = {name: getattr(data, HEADS[name]).astype(np.float32) for name in terms}
         shared = table.source, table.action, observed

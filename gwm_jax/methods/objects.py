@@ -19,6 +19,7 @@ from gwm_jax.methods.pieces import Pieces, frames_within, read_pieces
 from gwm_jax.models.objects.binding import SlotsChoose
 from gwm_jax.models.objects.network import ObjectNetwork
 from gwm_jax.training.blocks import in_blocks
+from gwm_jax.training.devices import over_devices
 from gwm_jax.training.optimizers import optimizer
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 
@@ -99,7 +100,7 @@ def _main_phase(
     network: ObjectNetwork, config: Config, snapshot: Snapshot, plugins: Plugins
 ) -> Phase:
     data, train = snapshot
-    terms = base.loss_terms(config, plugins, own=["binding"])
+    terms = base.loss_terms(config, plugins, {}, own=["binding"])
     if not terms or terms.keys() & {"rollout", "disentanglement", "reward", "termination"}:
         raise InputError(
             "Object models take transition, hinge, infonce, entropy and volume losses."
@@ -128,12 +129,12 @@ def _main_phase(
         return Inputs((), jax.tree.map(lambda *leaves: np.stack(leaves), *own))
 
     def loss(variables: Variables, batch: Any, inputs: Inputs, _: jax.Array) -> Outcome:
-        frames, action = gather(inputs.own, batch, horizon)
+        frames, action = gather(inputs.own, [over_devices(part) for part in batch], horizon)
         (total, values), carried = network.apply(
             variables,
             frames,
             action,
-            method=lambda bound, *arrays: _objective(config, terms, bound, *arrays),
+            method=lambda bound, *arrays: _objective(config, plugins, bound, *arrays),
             mutable=[] if network.is_pretrained else _statistics(variables),
         )
         return Outcome(total, values, carried)
@@ -151,6 +152,7 @@ def _main_phase(
         ),
         loss=loss,
         refresh_every=None if is_whole else min(config.steps, steps_per_shard),
+        rate_factor=base.rate_factor(config),
     )
 
 
@@ -163,10 +165,11 @@ def gather(pieces: Pieces, batch: Any, horizon: int) -> tuple[Any, jax.Array]:
 
 
 def _objective(
-    config: Config, terms: dict[str, losses.Term], network: Any, frames: Any, action: jax.Array
+    config: Config, plugins: Plugins, network: Any, frames: Any, action: jax.Array
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
     """The aligned loss. Every frame, the negative too, is lifted by its own binding."""
     horizon, count = action.shape
+    terms = base.loss_terms(config, plugins, network.variables, own=["binding"])
     flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), frames)
     slots, presence = flat if network.is_pretrained else network.extract(flat, True)[:2]
     latents = network.latent(slots, presence)
@@ -191,5 +194,5 @@ def _objective(
         named = network.code(action[0]) // network.per_object
         log_identity = network.binder.log_identity(slots)[:count]
         values["binding"] = jnp.mean(losses.binding(log_identity, before, after, named))
-        total += config.losses["binding"] * values["binding"]
+        total += base.current(config, network.variables)["losses.binding"] * values["binding"]
     return total, values

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from gwm_jax.config import Config
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.errors import InputError
-from gwm_jax.models.layers import MLP, dense
+from gwm_jax.models.layers import MLP, as_input, dense
 
 
 class VectorEncoder(nn.Module):
@@ -44,7 +44,7 @@ class PaperCNN(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for channels in (32, 64, 128, 256):
-            x = jnp.tanh(nn.Conv(channels, (4, 4), strides=2)(x))
+            x = jnp.tanh(nn.Conv(channels, (4, 4), strides=2, promote_dtype=as_input)(x))
         return MLP((128, 64, 32))(x.reshape(len(x), -1))
 
 
@@ -77,8 +77,46 @@ class Shrink:
         return obs.swapaxes(1, 2) if self.columns_first else obs
 
 
+@dataclasses.dataclass(frozen=True)
+class ShrinkPart(Shrink):
+    """Shrinks the picture in a packed vector, and puts it first."""
+
+    _: dataclasses.KW_ONLY
+    start: int
+    image: ObservationFormat
+
+    def picture(self, obs: jax.Array) -> jax.Array:
+        pixels = obs[:, self.start : self.start + math.prod(self.image.shape)]
+        return super().__call__(self.image.canonical(pixels.reshape(-1, *self.image.shape)))
+
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        before, after = obs[:, : self.start], obs[:, self.start + math.prod(self.image.shape) :]
+        return jnp.hstack([self.picture(obs).reshape(len(obs), -1), before, after])
+
+
+class MixedEncoder(nn.Module):
+    """An encoder for the picture at the front of a vector, beside one for the rest."""
+
+    picture: nn.Module
+    shape: tuple[int, ...]
+    width: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        pixels, rest = jnp.split(x, [math.prod(self.shape)], axis=1)
+        seen = self.picture(pixels.reshape(-1, *self.shape))
+        return MLP((self.width,))(jnp.hstack([seen, VectorEncoder(self.width)(rest)]))
+
+
 def build(config: Config, observations: ObservationFormat) -> tuple[nn.Module, Shrink]:
     """The encoder that `config` names, and what its input goes through first."""
+    if observations.image_part:
+        start, image = observations.image_part
+        encoder, inner = build(config, image)
+        shrink = ShrinkPart(inner.block, inner.columns_first, start=start, image=image)
+        example = jax.ShapeDtypeStruct((1, *observations.shape), jnp.float32)
+        shape = jax.eval_shape(shrink.picture, example).shape[1:]
+        return MixedEncoder(encoder, shape, config.encoder_width), shrink
     if config.encoder not in ("mlp", "strips", "paper_cnn"):
         raise InputError(f"The encoder {config.encoder!r} is for object models, such as 'howm'.")
     if config.encoder != "mlp" and not observations.is_image:
@@ -88,7 +126,7 @@ def build(config: Config, observations: ObservationFormat) -> tuple[nn.Module, S
         )
     if config.encoder == "paper_cnn":
         return PaperCNN(), Shrink()
-    shrink = Shrink.to_fit(observations, config.image_height, config.image_width)
+    fitted = Shrink.to_fit(observations, config.image_height, config.image_width)
     if config.encoder == "strips":
-        return StripEncoder(config.encoder_width), Shrink(shrink.block, columns_first=True)
-    return VectorEncoder(config.encoder_width), shrink
+        return StripEncoder(config.encoder_width), Shrink(fitted.block, columns_first=True)
+    return VectorEncoder(config.encoder_width), fitted

@@ -53,6 +53,16 @@ class Step(nn.Module):
         return step, action @ (moves * (1 - rests)) > 0
 
 
+class Readout(nn.Module):
+    """Puts a fixed affine map of the observation in place of some raw outputs, if it has one."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array, raw: jax.Array) -> jax.Array:
+        weights = self.variable("constants", "weights", jnp.zeros, (x.shape[1], raw.shape[1])).value
+        bias = self.variable("constants", "bias", jnp.zeros, raw.shape[1]).value
+        return jnp.where(weights.any(axis=0), x @ weights + bias, raw)
+
+
 class GroupNetwork(Network):
     """The encoder, Δ, and the reward and termination heads.
 
@@ -64,6 +74,8 @@ class GroupNetwork(Network):
         step: Δ.
         actions: the data's actions.
         heads: which of "reward" and "termination" to predict.
+        reads_rings: a circle that the observations trace is read off them, not learned.
+        precision: the type in which the encoder computes.
     """
 
     group: LatentGroup
@@ -73,10 +85,13 @@ class GroupNetwork(Network):
     step: Step
     actions: ActionFormat
     heads: tuple[str, ...]
+    reads_rings: bool
+    precision: str
 
     def setup(self) -> None:
         self.rescale_obs = Rescale()
         self.rescale_action = Rescale()
+        self.readout = Readout()
         self.to_raw = dense(self.space.raw_size, 0.3)
         self.head = {name: MLP((32, 32), 1) for name in self.heads}
 
@@ -96,8 +111,10 @@ class GroupNetwork(Network):
 
     def point(self, shrunk: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
         """Points of `space` from observations that are already shrunk."""
-        features = self.encoder(self.rescale_obs(shrunk))
-        return self.space.from_raw(self.to_raw(features.reshape(len(shrunk), -1)), projection)
+        x = self.rescale_obs(shrunk)
+        features = self.encoder(x.astype(self.precision)).astype(jnp.float32)
+        raw = self.to_raw(features.reshape(len(shrunk), -1))
+        return self.space.from_raw(self.readout(x, raw) if self.reads_rings else raw, projection)
 
     def delta(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
         return self.step(features, self._action_vector(action))

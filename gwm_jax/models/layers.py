@@ -1,6 +1,7 @@
 """Building blocks."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,7 +11,13 @@ import jax.numpy as jnp
 def dense(width: int, gain: float = 1.0, name: str | None = None) -> nn.Dense:
     """A linear layer whose weights start with deviation gain / √fan-in."""
     weights = nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
-    return nn.Dense(width, kernel_init=weights, name=name)
+    return nn.Dense(width, kernel_init=weights, promote_dtype=as_input, name=name)
+
+
+def as_input(*arrays: Any, dtype: Any = None, inexact: bool = True) -> list[Any]:
+    """Casts a layer's weights to its input's type, so that bfloat16 in gives bfloat16 out."""
+    kind = jnp.bfloat16 if arrays[0].dtype == jnp.bfloat16 else jnp.float32
+    return [None if array is None else array.astype(kind) for array in arrays]
 
 
 class MLP(nn.Module):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import flax.struct
@@ -33,9 +34,9 @@ class WorldModel:
         """The latent space. `group.distance(a, b)` compares latents."""
         return self.network.group
 
-    def encode(self, obs: ArrayLike) -> Any:
+    def encode(self, obs: ArrayLike | Mapping[str, ArrayLike]) -> Any:
         """The latents (..., D) of observations (..., *shape)."""
-        obs = jnp.asarray(obs)
+        obs = as_array(self.observations, obs)
         leading = _leading_axes("Observations", obs.shape, self.observations.shape)
         batch = self.observations.canonical(obs.reshape(-1, *self.observations.shape))
         return _with_leading(self.call("encode", batch), leading)
@@ -93,6 +94,21 @@ class WorldModel:
                 f"Its actions are {', '.join(self.actions.labels)}."
             )
         return jnp.argmax(matches, axis=-1), is_known
+
+
+def as_array(observations: ObservationFormat, obs: Any) -> jax.Array:
+    """Stored observations on the device. A dictionary of parts is packed as the data's were."""
+    if not isinstance(obs, Mapping):
+        is_wide = isinstance(obs, np.ndarray) and obs.dtype.itemsize == 8
+        return jnp.asarray(obs.astype(np.float32) if is_wide else obs)
+    if not observations.parts or any(name not in obs for name, _ in observations.parts):
+        wanted = dict(observations.parts) or f"one array of shape {observations.shape}"
+        raise InputError(f"The observation has the keys {list(obs)}, but the model takes {wanted}.")
+    flat = []
+    for name, shape in observations.parts:
+        part = jnp.asarray(obs[name], jnp.float32)
+        flat.append(part.reshape(*_leading_axes(repr(name), part.shape, shape), math.prod(shape)))
+    return jnp.concatenate(flat, axis=-1)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from gwm_jax.config import OBJECT_MODELS, Config
 from gwm_jax.files import write_text
-from gwm_jax.report import curves, group_pictures, object_pictures, summary
+from gwm_jax.report import curves, group_pictures, object_pictures, summary, sweeps
 from gwm_jax.report.exhibit import Exhibit, Picture
 from gwm_jax.training.checkpoints import Log
 
@@ -23,6 +23,9 @@ def write(
     """Writes a training run's page into `folder`."""
     kind = object_pictures if config.model in OBJECT_MODELS else group_pictures
     pictures = [] if metrics["status"][0] == "diverged" else list(kind.pictures(config, exhibit))
+    if config.sweep:
+        caption = "Over seeds and any other settings. The pictures below are of the first setting."
+        pictures.insert(0, Picture("The sweep", caption, sweeps.figure(metrics)))
     caption = "The mean of each term, with one line for each seed and restart."
     render(
         "page.html",
@@ -30,8 +33,9 @@ def write(
         [*pictures, Picture("Training", caption, curves.figure(log))],
         config=dataclasses.asdict(config),
         metrics=metrics,
-        scores=summary.score_table(metrics),
-        seeds=summary.seed_table(metrics),
+        tables=summary.main_tables(metrics),
+        hint=summary.hint(metrics),
+        discovery=summary.discovery_lines(metrics["discovery"]) if "discovery" in metrics else [],
         steps=[summary.step_sentences(metrics, seed) for seed in range(config.seeds)],
     )
 

@@ -1,5 +1,6 @@
 """Metrics in words and tables, for the terminal and the page alike."""
 
+import collections
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ _PROBES = {
     ("equivariance", "library"): "library",
 }
 _STILL = 1e-3
+_HISTORY_MATTERS = 0.05
 
 
 def mean_and_spread(values: Sequence[float | None], digits: int = 1) -> str:
@@ -53,6 +55,71 @@ def seed_table(metrics: Mapping[str, Any]) -> list[list[str]]:
     ]
 
 
+def tidy(metrics: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """One row for each setting and seed. Scores without a prefix are the held-out ones."""
+    columns = {"seed": metrics["seeds"], "status": metrics["status"]}
+    for part in _PARTS:
+        prefix = "" if part == ("test" if "test" in metrics else "train") else f"{part}_"
+        for name, values in metrics.get(part, {}).items():
+            columns[prefix + name] = np.broadcast_to(values, len(metrics["seeds"])).tolist()
+    swept = metrics.get("swept", [{}] * len(metrics["seeds"]))
+    return [
+        own | {name: cells[n] for name, cells in columns.items()} for n, own in enumerate(swept)
+    ]
+
+
+def sweep_table(metrics: Mapping[str, Any]) -> list[list[str]]:
+    """A header, then one row for each setting."""
+    names, groups = list(metrics["swept"][0]), collections.defaultdict(list)
+    for row in tidy(metrics):
+        groups[tuple(f"{row[name]:g}" for name in names)].append(row)
+    scores = {"hits_at_1": "H@1", "mrr": "MRR", "no_change_hits_at_1": "no change, H@1"}
+    return [[*names, *scores.values(), "candidates", "seeds that failed"]] + [
+        [
+            *setting,
+            *(mean_and_spread([row[score] for row in rows]) for score in scores),
+            str(rows[0]["candidates"]),
+            str(sum(row["status"] != "ok" for row in rows)),
+        ]
+        for setting, rows in groups.items()
+    ]
+
+
+def main_tables(metrics: Mapping[str, Any]) -> list[list[list[str]]]:
+    return (
+        [sweep_table(metrics)]
+        if "swept" in metrics
+        else [score_table(metrics), seed_table(metrics)]
+    )
+
+
+def discovery_lines(found: Mapping[str, Any]) -> list[str]:
+    """What `discover` returned, in sentences."""
+    lines = [f"Verdict: {found['verdict'].replace('_', ' ')}. {found['reason']}"]
+    for number, circle in enumerate(found["circles"]):
+        if circle["period"] is None:
+            lines.append(
+                f"Circle {number}: the observations trace it, and the state sets its speed."
+            )
+        else:
+            lines.append(
+                f"Circle {number}: period {circle['period']:.2f}, turned by actions "
+                f"{circle['actions']}, with residual {circle['residual']:.2g}."
+            )
+    return [*lines, f"Suggested latent: {found['latent']}"]
+
+
+def hint(metrics: Mapping[str, Any]) -> str:
+    """Advice to stack frames, if the step before would help to predict the next."""
+    gains = [gain for gain in metrics.get("history_gain", ()) if gain is not None]
+    if not gains or np.median(gains) < _HISTORY_MATTERS:
+        return ""
+    return (
+        "One observation does not seem to determine the next: the step before explains part of "
+        "the error. For a hidden velocity or a partial view, raise --stack, as in --stack=2."
+    )
+
+
 def control_table(metrics: Mapping[str, Any]) -> list[list[str]]:
     """A header, then rows for an agent, each of its seeds, and what it is compared with."""
     labels = {"success": "success (%)", "return": "return", "steps": "steps"}
@@ -87,10 +154,10 @@ def step_sentences(metrics: Mapping[str, Any], seed: int = 0) -> list[str]:
 
 def as_text(metrics: Mapping[str, Any]) -> str:
     """Everything above, for a terminal."""
-    sections = [aligned(score_table(metrics)), aligned(seed_table(metrics))]
+    sections = list(map(aligned, main_tables(metrics)))
     if sentences := step_sentences(metrics):
         sections.append("\n  ".join([f"Seed {metrics['seeds'][0]}:", *sentences]))
-    return "\n\n".join(sections)
+    return "\n\n".join(filter(None, [*sections, hint(metrics)]))
 
 
 def aligned(table: list[list[str]]) -> str:

@@ -20,6 +20,8 @@ def separate(
     if isinstance(latent, groups.LatentGroup):
         chosen["latent"] = _describe(latent, str)
         group = None if _parses_to(chosen["latent"], latent) else latent
+    elif isinstance(latent, str) and latent.strip().lower() == "auto":
+        chosen["latent"] = "auto"
     elif latent is not None:
         try:
             chosen["latent"] = str(groups.parse(latent))

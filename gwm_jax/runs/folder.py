@@ -37,7 +37,10 @@ class Record:
             values = stored["actions"]["values"]
             return cls(
                 Config(**stored["config"]),
-                ObservationFormat(tuple(stored["observations"]["shape"])),
+                ObservationFormat(
+                    tuple(stored["observations"]["shape"]),
+                    tuple((name, tuple(shape)) for name, shape in stored["observations"]["parts"]),
+                ),
                 ActionFormat(
                     tuple(stored["actions"]["shape"]), values and tuple(map(tuple, values))
                 ),

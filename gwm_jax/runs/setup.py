@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -18,9 +19,10 @@ from gwm_jax.errors import InputError
 from gwm_jax.methods import METHODS
 from gwm_jax.methods.base import Experience, Plan, Plugins, Snapshot
 from gwm_jax.models.network import Network
-from gwm_jax.runs import arguments
+from gwm_jax.runs import arguments, auto
 from gwm_jax.runs.folder import Record
 from gwm_jax.runs.online import ReplayBuffer
+from gwm_jax.training.devices import Layout
 
 
 class Round(NamedTuple):
@@ -39,6 +41,7 @@ class Setup:
     plugins: Plugins
     at: Callable[[int], Round]
     capacity: int  # for the online loop, the most frames that it will collect
+    discovery: dict[str, Any] | None  # how the latent was chosen, if it was "auto"
 
     @property
     def rounds(self) -> int:
@@ -81,6 +84,19 @@ def prepare(
         if config.online_rounds > config.steps:
             raise InputError(f"online_rounds is {config.online_rounds}; keep it within the steps.")
 
+        _check_scale(config)
+        discovery = None
+        if config.latent == "auto":
+            # One latent serves every seed, so what one holds out, all must.
+            if config.model not in ("group", "flat") or "holdout" in config.sweep:
+                raise InputError(
+                    "--latent=auto is for the group model with one holdout. Name a latent."
+                )
+            config = config.replace({"shared_split": True})
+            discovery = auto.choose(data, splits_of(data, config)[0].train, chosen, plugins)
+            config = config.replace({"latent": discovery["chosen"]})
+
+        @functools.lru_cache(maxsize=1)
         def at(round_: int) -> Round:
             given = as_seen(supply(round_), config) if round_ else first
             now = index(given, data.actions) if round_ else data
@@ -88,7 +104,13 @@ def prepare(
 
         described = arguments.describe(plugins)
         record = Record(config, data.observations, data.actions, data.fingerprint, described)
-        yield Setup(record, plugins, at, capacity)
+        yield Setup(record, plugins, at, capacity, discovery)
+
+
+def _check_scale(config: Config) -> None:
+    if config.precision != "float32" and config.model not in ("group", "flat"):
+        raise InputError(f"The model {config.model!r} trains in float32 only. Leave out precision.")
+    Layout(1, config.batch_devices)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax
@@ -15,13 +15,17 @@ from gwm_jax.data.indexed import index
 from gwm_jax.data.splits import Split, infer_kind, splits_of
 from gwm_jax.data.views import as_seen
 from gwm_jax.errors import InputError
-from gwm_jax.evaluation import scores
+from gwm_jax.evaluation import scores, scoring
 from gwm_jax.groups import LatentGroup
 from gwm_jax.methods import METHODS
 from gwm_jax.methods.base import Plugins
 from gwm_jax.models.world_model import WorldModel
+from gwm_jax.report import summary
 from gwm_jax.runs.folder import Record
 from gwm_jax.training.checkpoints import load_tree
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,8 +46,20 @@ class Run:
     _models: list[WorldModel] = dataclasses.field(repr=False)
 
     def model(self, seed: int = 0) -> WorldModel:
-        """The best restart of a seed, counted from the run's first."""
+        """The best restart of a seed, counted from the run's first, or of a row of `table`."""
         return _pick(self._models, seed)
+
+    def table(self) -> list[dict[str, Any]]:
+        """One row for each setting and seed, with its scores: what `pandas.DataFrame` takes."""
+        return summary.tidy(self.metrics)
+
+    def plot(self, score: str = "hits_at_1") -> "Figure":
+        """A score against each swept setting, as a Matplotlib figure."""
+        from gwm_jax.report import sweeps  # matplotlib takes a second to import
+
+        if "swept" not in self.metrics or score not in self.table()[0]:
+            raise InputError("plot needs a run with sweep=, and a column of table() as its score.")
+        return sweeps.figure(self.metrics, score)
 
 
 def load(
@@ -89,16 +105,16 @@ def evaluate(
         return stored
     record, models = _load_models(folder, Plugins(latent, encoder))
     config = record.config.replace({} if candidates is None else {"candidates": candidates})
-    about = {name: stored[name] for name in ("seeds", "status", "restart")}
+    about = {
+        name: stored[name] for name in ("seeds", "status", "restart", "swept") if name in stored
+    }
     if seed is not None:
         models, about = [_pick(models, seed)], {name: [each[seed]] for name, each in about.items()}
-        config = config.replace({"seeds": 1, "first_seed": about["seeds"][0]})
+        first = config.first_seed if config.shared_split else about["seeds"][0]
+        holdout = config.swept[seed].get("holdout", config.holdout)
+        config = config.replace({"seeds": 1, "first_seed": first, "holdout": holdout, "sweep": {}})
     data = as_seen(data, config)
-    if data.frames.shape[1:] != record.observations.shape:
-        raise InputError(
-            f"'obs' has shape {data.frames.shape[1:]}, but the run was trained on "
-            f"{record.observations.shape}. Store observations as they were in training."
-        )
+    record.observations.require(data.frames, "the run")
     indexed = index(data, record.actions)
     if indexed.fingerprint == record.data:
         splits = splits_of(indexed, config)
@@ -110,6 +126,32 @@ def evaluate(
         | {"actions": stored["actions"]}
         | scores.measure(models, config, data, indexed, splits)
     )
+
+
+def encode(
+    run: str | os.PathLike[str],
+    data: Transitions,
+    *,
+    seed: int = 0,
+    latent: LatentGroup | None = None,
+    encoder: nn.Module | None = None,
+) -> dict[str, np.ndarray]:
+    """A data set's latents `z` and `next_z`, and the model's `predicted` ones, with a row a step.
+
+    The data's `action`, `reward`, `terminal` and `episode` come along. An object model's latent is
+    its slots, and each has its binding beside it, as `z_binding` and so on.
+    """
+    record, models = _load_models(Path(run), Plugins(latent, encoder))
+    model, seen = _pick(models, seed), as_seen(data, record.config)
+    record.observations.require(seen.frames, "the run")
+    indexed, rows = index(seen, record.actions), np.arange(len(data))
+    both = scoring.encode_frames(model, indexed, np.append(indexed.source, indexed.target))
+    latents = {"z": scoring.take(both, rows), "next_z": scoring.take(both, len(data) + rows)}
+    latents["predicted"] = scoring.roll_out(model, indexed, latents["z"], rows, 1)
+    arrays = {name: getattr(data, name) for name in ("action", "reward", "terminal", "episode")}
+    for name, z in latents.items():
+        arrays |= {name: getattr(z, "slots", z), f"{name}_binding": getattr(z, "binding", None)}
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def models_of(record: Record, plugins: Plugins, stacked: Any) -> list[WorldModel]:

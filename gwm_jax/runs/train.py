@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from gwm_jax.runs import arguments, folder
 from gwm_jax.runs.setup import Round, Setup, prepare
 from gwm_jax.runs.stored import Run, models_of
 from gwm_jax.training.checkpoints import Checkpoints, Log, save_tree
+from gwm_jax.training.devices import is_first_process
 from gwm_jax.training.loop import fit
 from gwm_jax.training.phase import Variables
 
@@ -48,6 +49,7 @@ def train(
     stack: int | None = None,
     encoder: str | nn.Module | None = None,
     losses: Mapping[str, float | Term] | None = None,
+    sweep: Mapping[str, Collection[float]] | None = None,
     config: Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
@@ -55,8 +57,8 @@ def train(
     """Trains and scores one world model for each seed. What is left as None suits the data.
 
     Args:
-        data: transitions, or a built-in world, which brings its own latent and model.
-        latent: a spec such as "S1xR2", or a group.
+        data: transitions, or a world, which brings its own latent and model.
+        latent: a spec such as "S1xR2", a group, or "auto" to choose one from the data.
         model: the method; docs/reference.md lists them.
         preset: "default", or "paper" for the published settings.
         seeds: how many. Each has its own split and initial weights.
@@ -70,6 +72,8 @@ def train(
             (B, H, W, C), to features (B, ...). One linear layer maps those to the latent.
         losses: changes to the objective, by name: a built-in term's weight (0 removes it), or a
             `Term` of your own.
+        sweep: values to try for learning_rate, temperature, holdout, "losses.NAME" and the like.
+            Every combination gets every seed, in one compiled program. See `Run.table`.
         config: any other settings, by name; docs/reference.md lists them.
         out: a folder for the run. The same call resumes it. Without it, nothing is written.
         progress: show progress bars, if standard error is a terminal.
@@ -87,27 +91,34 @@ def train(
         "split": split,
         "actions": actions,
         "stack": stack,
+        "sweep": sweep,
     }
     chosen, plugins = arguments.separate(latent, encoder, losses or {})
     chosen = {**(config or {}), **chosen, **{k: v for k, v in named.items() if v is not None}}
     path = None if out is None else Path(out)
     with prepare(data, chosen, plugins, progress) as setup:
-        if path:
+        if path and is_first_process():
             folder.check(path, setup.record)
         _announce(setup.record.config, setup.at(0).data)
         plan = setup.plan()
-        with folder.claim(path, setup.record) if path else contextlib.nullcontext():
+        writes = path if is_first_process() else None
+        with folder.claim(writes, setup.record) if writes else contextlib.nullcontext():
             everyone = members(setup.record.config)
             checkpoints = Checkpoints(path) if path else None
             stacked, log = fit(
-                plan.phases, plan.variables, everyone, checkpoints, progress=progress
+                plan.phases,
+                plan.variables,
+                everyone,
+                checkpoints,
+                batch_devices=setup.record.config.batch_devices,
+                progress=progress,
             )
             del plan  # its tables can be large
             last = setup.at(setup.rounds - 1)
             models, metrics = _judge(setup, last, stacked, log)
-            if path:
+            if writes:
                 tour = worlds.tour(data) if isinstance(data, World) else None
-                _store(path, setup.record.config, last, models, metrics, log, tour)
+                _store(writes, setup.record.config, last, models, metrics, log, tour)
     return Run(dataclasses.asdict(setup.record.config), metrics, log, path, models)
 
 
@@ -128,6 +139,8 @@ def _judge(
         metrics["status"].append(status)
         metrics["restart"].append(best)
     metrics["actions"] = last.data.actions.labels
+    metrics |= {"swept": config.swept} if config.sweep else {}
+    metrics |= {"discovery": setup.discovery} if setup.discovery else {}
     return models, metrics | scores.measure(models, config, *last)
 
 
@@ -141,7 +154,7 @@ def _store(
     tour: Transitions | None,
 ) -> None:
     """Writes the results. metrics.json goes last, as it marks the run as finished."""
-    from gwm_jax.report import page  # matplotlib takes a second to import
+    from gwm_jax.report import page, sweeps  # matplotlib takes a second to import
 
     if not (path / "model").exists():
         kept = jax.tree.map(lambda *leaves: np.stack(leaves), *(m.variables for m in models))
@@ -149,6 +162,8 @@ def _store(
     tour = tour and as_seen(tour, config)
     exhibit = page.Exhibit(models[0], last.given, last.data, last.splits[0], tour)
     page.write(path, config, metrics, log, exhibit)
+    if config.sweep:
+        sweeps.write(path, metrics)
     folder.write_json(path / "metrics.json", metrics)
 
 

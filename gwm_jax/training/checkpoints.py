@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
@@ -17,15 +18,23 @@ Log = list[dict[str, Any]]
 def save_tree(path: Path, tree: Any) -> None:
     """Writes nested dicts and lists of NumPy arrays to a new folder, atomically."""
     partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}").absolute()
-    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+    with _checkpointer() as checkpointer:
         checkpointer.save(partial, tree, force=True)
     partial.rename(path)
 
 
 def load_tree(path: Path) -> Any:
     """Reads what `save_tree` wrote, as NumPy arrays, whatever devices there are."""
-    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+    with _checkpointer() as checkpointer:
         return checkpointer.restore(path.absolute())
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    """Trees are whole in every process, so none has to wait for the others."""
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 class Checkpoints:

@@ -1,16 +1,15 @@
 """The compiled part of training: a scan of updates, for every member, across devices."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import PartitionSpec
 
+from gwm_jax.training.devices import Layout
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 
 
@@ -19,30 +18,6 @@ class State(NamedTuple):
 
     variables: Variables
     optimizer: Any
-
-
-class Layout:
-    """Spreads members evenly over the devices, with copies of the first few as padding."""
-
-    def __init__(self, members: int) -> None:
-        self.members = members
-        each = math.ceil(members / jax.local_device_count())
-        devices = jax.local_devices()[: math.ceil(members / each)]
-        self.mesh = jax.sharding.Mesh(np.array(devices), ("members",))
-        self._rows = np.arange(each * len(devices)) % members
-
-    def scatter(self, tree: Any) -> Any:
-        """Puts arrays with a leading axis of members on the devices."""
-        tree = jax.tree.map(lambda leaf: np.asarray(leaf)[self._rows], tree)
-        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec("members")))
-
-    def gather(self, tree: Any) -> Any:
-        """The inverse of `scatter`, as NumPy arrays."""
-        return jax.tree.map(lambda leaf: np.array(leaf)[: self.members], tree)
-
-    def place(self, inputs: Inputs) -> Inputs:
-        shared = jax.device_put(inputs.shared, NamedSharding(self.mesh, PartitionSpec()))
-        return Inputs(shared, self.scatter(inputs.own))
 
 
 def initial_state(phase: Phase, variables: Variables) -> State:
@@ -75,6 +50,8 @@ def compile_chunk(phase: Phase, length: int, layout: Layout) -> jax.stages.Wrapp
             outcome: Outcome
             gradient, outcome = jax.grad(loss, has_aux=True)(flat, collections, batch, step)
             change, optimizer = phase.optimizer.update(gradient, optimizer, flat)
+            if phase.rate_factor:
+                change *= phase.rate_factor(collections)
             new = optax.apply_updates(flat, change), optimizer, collections | dict(outcome.carried)
             # Steps past `stop` are undone, so a short last chunk needs no second compilation.
             new = jax.tree.map(lambda new, old: jnp.where(step < stop, new, old), new, carry)
@@ -97,9 +74,16 @@ def compile_chunk(phase: Phase, length: int, layout: Layout) -> jax.stages.Wrapp
             key = jax.random.wrap_key_data(key, impl="threefry2x32")
             return one_member(state, key, Inputs(inputs.shared, own), start, stop)
 
-        return jax.vmap(member)((state, keys, inputs.own))
+        axis = "members" if layout.mesh.shape["batch"] > 1 else None
+        return jax.vmap(member, spmd_axis_name=axis)((state, keys, inputs.own))
+
+    def sharing_batches(*arguments: Any) -> tuple[State, Any]:
+        with jax.sharding.use_abstract_mesh(layout.mesh.abstract_mesh):
+            return one_device(*arguments)
 
     split, whole = PartitionSpec("members"), PartitionSpec()
+    if layout.mesh.shape["batch"] > 1:
+        return jax.jit(sharing_batches, out_shardings=jax.NamedSharding(layout.mesh, split))
     return jax.jit(
         jax.shard_map(
             one_device,

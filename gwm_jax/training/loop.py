@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import tqdm
 
-from gwm_jax.training import chunk
+from gwm_jax.training import chunk, devices
 from gwm_jax.training.checkpoints import Checkpoints, Log, json_numbers
 from gwm_jax.training.phase import Phase, Variables
 
@@ -28,6 +28,7 @@ def fit(
     members: Sequence[tuple[int, int]],
     checkpoints: Checkpoints | None = None,
     *,
+    batch_devices: int = 1,
     progress: bool = False,
     observe: Callable[[int, Variables], None] | None = None,
 ) -> tuple[Variables, Log]:
@@ -40,10 +41,11 @@ def fit(
         variables: initial values, with a leading axis of members.
         members: the (seed, restart) of each, from which its batches are drawn.
         checkpoints: where to save and resume.
+        batch_devices: how many devices share one member's batch.
         progress: show a bar on standard error, if that is a terminal.
         observe: called after each chunk, with the updates made and the variables.
     """
-    layout = chunk.Layout(len(members))
+    layout = devices.Layout(len(members), batch_devices)
     done, saved, log = checkpoints.latest() if checkpoints else (0, None, [])
     variables = saved["variables"] if saved else variables
     total, saved_at, before = sum(phase.steps for phase in phases), time.monotonic(), 0
@@ -76,10 +78,11 @@ def fit(
                 if observe:
                     observe(done, layout.gather(state.variables))
                 is_due = done == total or time.monotonic() - saved_at >= CHECKPOINT_SECONDS
-                if checkpoints and is_due:
+                if checkpoints and devices.agreed(is_due):
                     host = layout.gather(state)
                     tree = {"variables": host.variables, "optimizer": jax.tree.leaves(host[1])}
-                    checkpoints.save(done, tree, log)
+                    if devices.is_first_process():
+                        checkpoints.save(done, tree, log)
                     saved_at = time.monotonic()
             variables = layout.gather(state.variables)
     return variables, log

@@ -41,6 +41,7 @@ class Phase:
             numbers and leave gathering the observations to `loss`.
         loss: (variables, batch, inputs, share of the phase done) to an `Outcome`.
         refresh_every: call `inputs` again every so many steps. It must keep its shapes.
+        rate_factor: variables to a number that multiplies each update.
     """
 
     name: str
@@ -51,3 +52,4 @@ class Phase:
     sample: Callable[[jax.Array, Inputs], Any]
     loss: Callable[[Variables, Any, Inputs, jax.Array], Outcome]
     refresh_every: int | None = None
+    rate_factor: Callable[[Variables], Any] | None = None

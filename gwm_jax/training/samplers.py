@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from gwm_jax.data.table import padded
+
 
 class Pool(NamedTuple):
     """Row numbers to draw from, padded so that members can be stacked."""
@@ -24,10 +26,3 @@ def pools(rows: Sequence[np.ndarray], capacity: int = 0) -> list[Pool]:
     """A pool for each array of `rows`, all of one capacity."""
     capacity = max(capacity, *map(len, rows))
     return [Pool(padded(r.astype(np.int32), capacity), np.uint32(len(r))) for r in rows]
-
-
-def padded(array: np.ndarray, length: int) -> np.ndarray:
-    """`array` with zeros appended to reach `length` rows, if it has fewer."""
-    if len(array) >= length:
-        return array
-    return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1))

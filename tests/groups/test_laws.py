@@ -7,7 +7,21 @@ import pytest
 
 from gwm_jax import groups
 
-SPECS = ["S1", "S1(360)", "R1", "R3", "T2", "S1xR2"]
+SPECS = [
+    "S1",
+    "S1(360)",
+    "R1",
+    "R3",
+    "T2",
+    "S1xR2",
+    "SE2",
+    "SO3",
+    "SE3",
+    "Scale",
+    "Aff1",
+    "C6",
+    "D5",
+]
 LATENTS = {spec: groups.parse(spec) for spec in SPECS}
 LATENTS |= {f"{s} embedded": g.embedded() for s, g in LATENTS.items() if g.embedded() != g}
 GROUPS = LATENTS | {"Σ5": groups.Permutations(5)}

@@ -1,0 +1,93 @@
+"""Whether transitions go round a circle or along a line.
+
+Give each transition the step that its action should make. On a line these steps are the differences
+of some function of the state. Round a circle they cannot be, as they add up along a loop.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gwm_jax.discovery.modes import EXACT, Mode
+
+_CUTS = 64
+
+
+class Lines(NamedTuple):
+    """D free coordinates, each with the share of its steps that is a function of the state."""
+
+    shares: np.ndarray  # (D,)
+    place: np.ndarray  # (F, D)
+
+
+class Edges:
+    """N transitions between the rows of whitened features (F, K)."""
+
+    def __init__(self, white: np.ndarray, source: np.ndarray, target: np.ndarray) -> None:
+        self.white, self.source, self.target = white, source, target
+        self._changes = _orthonormal(self.change(white))
+
+    def change(self, values: np.ndarray) -> np.ndarray:
+        return values[self.target] - values[self.source]
+
+    def winds(self, mode: Mode, action: np.ndarray) -> bool:
+        """Whether some loop of transitions goes round the mode, which pins its period down."""
+        step, phase = mode.turns[action], np.angle(mode.values)
+        error = np.angle(np.exp(1j * (self.change(phase) - step)))
+        if mode.period < 2.1:
+            # Half a turn has no direction. Alternating signs fit any chain, but for its walls.
+            taken = _orthonormal((action[:, None] == np.flatnonzero(mode.turns)).astype(float))
+            is_chain = np.linalg.norm(self._changes.T @ taken, 2) ** 2 > 0.8
+            return bool(not is_chain and np.mean(np.abs(error[step != 0]) > math.pi / 2) < 0.005)
+        energy = np.mean(step**2)
+        looping = energy - np.sum((step @ self._changes) ** 2) / len(step)
+        if mode.residual < 10 * EXACT and looping > (1e-6 + 1000 * mode.residual) * energy:
+            return True
+        # Noise alone could leave that much, so ask for loops all round, in even numbers.
+        chance = self._changes.shape[1] / len(step)
+        start = phase[self.source, None] - np.linspace(0, math.tau, _CUTS, endpoint=False)
+        crossed = np.sign(step) @ (
+            (start + (step + error)[:, None]) // math.tau - start // math.tau
+        )
+        is_round = np.var(np.abs(mode.values)) < 0.01 + 2 * mode.residual
+        is_even = is_round and crossed.min() > 0.3 * crossed.mean()
+        return bool(is_even and looping > max(0.55, 0.9 - 2 * chance) * energy)
+
+    def lines(self, travel: np.ndarray, known: np.ndarray, least: float) -> Lines:
+        """The mixes of `travel` (N, T) that are differences, apart from the `known` (N, Z)."""
+        known = _orthonormal(known)
+        changes, travel = (
+            x - known @ (known.T @ x) for x in (self.change(self.white), _orthonormal(travel))
+        )
+        to_unit = _to_orthonormal(changes, 1e-6)
+        axes, sizes, _ = np.linalg.svd(to_unit.T @ (changes.T @ travel), full_matrices=False)
+        chance = np.sqrt([to_unit.shape[1], travel.shape[1]]).sum() ** 2 / len(travel)
+        is_line = sizes**2 > min(0.45, least + 2 * chance)
+        return Lines(sizes[is_line] ** 2, self.white @ (to_unit @ axes[:, is_line]))
+
+    def strides(self, lines: Lines, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each action's mean step (A, D), 0 if slight, and whether it ever meets a wall (A,)."""
+        change, count = self.change(lines.place), action.max() + 1
+        middle = lines.place[self.source] + change / 2
+        steps, is_blocked = np.zeros((count, change.shape[1])), np.zeros(count, bool)
+        for number in np.unique(action):
+            is_taken = action == number
+            step = change[is_taken].mean(axis=0)
+            if step @ step * is_taken.sum() > 0.1 * lines.shares.min() / count:
+                progress = change[is_taken] @ step / (step @ step)
+                furthest = np.argsort(middle[is_taken] @ step)[-(1 + len(progress) // 40) :]
+                stays = (self.source == self.target)[is_taken].any()
+                steps[number], is_blocked[number] = step, stays or progress[furthest].mean() < 0.5
+        return steps, is_blocked
+
+
+def _to_orthonormal(columns: np.ndarray, floor: float) -> np.ndarray:
+    """What makes `columns` orthonormal, leaving out those with a mean square below `floor`."""
+    squares, axes = np.linalg.eigh(columns.T.astype(float) @ columns)
+    is_kept = squares > floor * len(columns)
+    return axes[:, is_kept] / np.sqrt(squares[is_kept])
+
+
+def _orthonormal(columns: np.ndarray) -> np.ndarray:
+    return columns @ _to_orthonormal(columns, 1e-9)

@@ -1,0 +1,207 @@
+"""Rotations and rigid motions. Steps are taken in the body's own frame."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import jaxlie
+
+from gwm_jax.groups.base import LatentGroup
+from gwm_jax.groups.circle import Circle, PlanarCircle
+from gwm_jax.groups.numerics import towards_unit, wrap
+
+_ANGLE = Circle()
+_HEADING = PlanarCircle(_ANGLE)
+
+
+@dataclasses.dataclass(frozen=True)
+class SE2(LatentGroup):
+    """Poses in the plane. A point is (x, y, heading), and a step (forward, leftward, turn)."""
+
+    def __str__(self) -> str:
+        return "SE2"
+
+    @property
+    def size(self) -> int:
+        return 3
+
+    @property
+    def feature_size(self) -> int:
+        return 4
+
+    @property
+    def periods(self) -> tuple[float | None, ...]:
+        return (None, None, math.tau)
+
+    def identity(self) -> jax.Array:
+        return jnp.zeros(3)
+
+    def compose(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        place = a[..., :2] + _HEADING.compose(_ANGLE.features(a[..., 2:]), b[..., :2])
+        return _join(place, wrap(a[..., 2:] + b[..., 2:]))
+
+    def inverse(self, a: jax.Array) -> jax.Array:
+        return -_join(_HEADING.compose(_ANGLE.features(-a[..., 2:]), a[..., :2]), a[..., 2:])
+
+    def sample(self, key: jax.Array, shape: Sequence[int] = ()) -> jax.Array:
+        place, heading = jax.random.split(key)
+        return _join(jax.random.normal(place, (*shape, 2)), _ANGLE.sample(heading, shape))
+
+    def from_raw(self, raw: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
+        return _join(raw[..., :2], wrap(raw[..., 2:]))
+
+    def exp(self, step: jax.Array) -> jax.Array:
+        return _join(jaxlie.SE2.exp(step).translation(), wrap(step[..., 2:]))
+
+    def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        return self.from_raw(a - b)
+
+    def features(self, point: jax.Array) -> jax.Array:
+        return _join(point[..., :2], _ANGLE.features(point[..., 2:]))
+
+    def embedded(self) -> LatentGroup:
+        return PlanarSE2()
+
+
+@dataclasses.dataclass(frozen=True)
+class PlanarSE2(LatentGroup):
+    """SE(2) stored as (x, y, cos, sin), for the reason given in `PlanarCircle`."""
+
+    @property
+    def size(self) -> int:
+        return 4
+
+    @property
+    def step_size(self) -> int:
+        return 3
+
+    def identity(self) -> jax.Array:
+        return jnp.array([0.0, 0.0, 1.0, 0.0])
+
+    def compose(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        place, heading = (_HEADING.compose(a[..., 2:], part) for part in (b[..., :2], b[..., 2:]))
+        return _join(a[..., :2] + place, heading)
+
+    def inverse(self, a: jax.Array) -> jax.Array:
+        back = _HEADING.inverse(a[..., 2:])
+        return _join(-_HEADING.compose(back, a[..., :2]), back)
+
+    def sample(self, key: jax.Array, shape: Sequence[int] = ()) -> jax.Array:
+        return SE2().features(SE2().sample(key, shape))
+
+    def from_raw(self, raw: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
+        return _join(raw[..., :2], _HEADING.from_raw(raw[..., 2:], projection))
+
+    def exp(self, step: jax.Array) -> jax.Array:
+        return SE2().features(SE2().exp(step))
+
+    def coordinates(self, point: jax.Array) -> jax.Array:
+        return _join(point[..., :2], _HEADING.coordinates(point[..., 2:]))
+
+
+@dataclasses.dataclass(frozen=True)
+class SO3(LatentGroup):
+    """Rotations in space. A point is a matrix, row by row, and a step is an axis times an angle.
+
+    The distance between rotations θ apart is the chord 2√2·sin(θ / 2).
+    """
+
+    def __str__(self) -> str:
+        return "SO3"
+
+    @property
+    def size(self) -> int:
+        return 9
+
+    @property
+    def raw_size(self) -> int:
+        return 6
+
+    @property
+    def step_size(self) -> int:
+        return 3
+
+    def identity(self) -> jax.Array:
+        return jnp.eye(3).ravel()
+
+    def compose(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        return _entries(jnp.sum(_matrix(a)[..., None] * _matrix(b)[..., None, :, :], axis=-2))
+
+    def inverse(self, a: jax.Array) -> jax.Array:
+        return _entries(_matrix(a).mT)
+
+    def sample(self, key: jax.Array, shape: Sequence[int] = ()) -> jax.Array:
+        return self.from_raw(jax.random.normal(key, (*shape, 6)))
+
+    def from_raw(self, raw: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
+        """Two rows, made orthonormal, and their cross product.
+
+        No continuous map leads from rotations to quaternions, so an encoder cannot output those.
+        """
+        first, second = towards_unit(raw[..., :3], projection), raw[..., 3:]
+        along = towards_unit(first)
+        second -= projection * along * jnp.sum(along * second, axis=-1, keepdims=True)
+        second = towards_unit(second, projection)
+        return _join(first, second, jnp.cross(first, second))
+
+    def exp(self, step: jax.Array) -> jax.Array:
+        return _entries(jaxlie.SO3.exp(step).as_matrix())
+
+
+@dataclasses.dataclass(frozen=True)
+class SE3(LatentGroup):
+    """Poses in space. A point is a position and then an `SO3`, and a step is ordered alike."""
+
+    def __str__(self) -> str:
+        return "SE3"
+
+    @property
+    def size(self) -> int:
+        return 12
+
+    @property
+    def raw_size(self) -> int:
+        return 9
+
+    @property
+    def step_size(self) -> int:
+        return 6
+
+    def identity(self) -> jax.Array:
+        return _join(jnp.zeros(3), SO3().identity())
+
+    def compose(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        place = a[..., :3] + _rotated(a[..., 3:], b[..., :3])
+        return _join(place, SO3().compose(a[..., 3:], b[..., 3:]))
+
+    def inverse(self, a: jax.Array) -> jax.Array:
+        back = SO3().inverse(a[..., 3:])
+        return _join(-_rotated(back, a[..., :3]), back)
+
+    def sample(self, key: jax.Array, shape: Sequence[int] = ()) -> jax.Array:
+        return self.from_raw(jax.random.normal(key, (*shape, 9)))
+
+    def from_raw(self, raw: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
+        return _join(raw[..., :3], SO3().from_raw(raw[..., 3:], projection))
+
+    def exp(self, step: jax.Array) -> jax.Array:
+        pose = jaxlie.SE3.exp(step)
+        return _join(pose.translation(), _entries(pose.rotation().as_matrix()))
+
+
+def _join(*parts: jax.Array) -> jax.Array:
+    return jnp.concatenate(parts, axis=-1)
+
+
+def _matrix(entries: jax.Array) -> jax.Array:
+    return entries.reshape(*entries.shape[:-1], 3, 3)
+
+
+def _entries(matrix: jax.Array) -> jax.Array:
+    return matrix.reshape(*matrix.shape[:-2], 9)
+
+
+def _rotated(rotation: jax.Array, vector: jax.Array) -> jax.Array:
+    return jnp.sum(_matrix(rotation) * vector[..., None, :], axis=-1)
