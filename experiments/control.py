@@ -24,7 +24,7 @@ def _curves(results: harness.Results, name: str) -> None:
     if rows:
         figure = Figure(figsize=(6, 3.5), layout="constrained")
         draw_curves(figure.add_subplot(title=name), rows)
-        figure.savefig(results.folder / f"{name}.png", dpi=100)
+        results.save(figure, name)
 
 
 def _others(row: harness.Row) -> str:

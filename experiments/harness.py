@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from absl import app, flags
 
+import gwm_jax as gwm
 from gwm_jax.cli import process
-from gwm_jax.files import write_text
+from gwm_jax.files import atomic_writer, write_text
 
 OUT = flags.DEFINE_string("out", "runs/experiments", "Where results go. The same one resumes.")
 QUICK = flags.DEFINE_bool("quick", False, "A few steps of everything, to see that it runs.")
@@ -45,8 +46,14 @@ class Results:
             write_text(path, json.dumps(row, indent=1))
         self.rows[name] = json.loads(path.read_text())
 
+    def save(self, figure: Any, name: str) -> None:
+        """Stores a Matplotlib figure beside the rows."""
+        with atomic_writer(self.folder / f"{name}.png") as file:
+            figure.savefig(file, format="png", dpi=100)
+
     def publish(self, columns: Mapping[str, Callable[[Row], Any]], prefix: str = "") -> None:
         """Prints and stores a Markdown table of the rows whose names begin with `prefix`."""
+        columns = {**columns, "seconds": lambda row: f"{row['seconds']:.0f}"}
         lines = [["row", *columns], ["---"] * (len(columns) + 1)]
         for name, row in self.rows.items():
             if name.startswith(prefix):
@@ -54,6 +61,17 @@ class Results:
         text = "".join(f"| {' | '.join(line)} |\n" for line in lines)
         write_text(self.folder / f"{prefix or 'table'}.md", text)
         print(text)
+
+
+def trained(folder: Path, world: gwm.World | gwm.Transitions, **options: Any) -> Row:
+    """The metrics of a run, of 8 seeds unless `options` say otherwise."""
+    options = {"seeds": 8} | options | ({"seeds": 2, "steps": 5} if QUICK.value else {})
+    return gwm.train(world, out=folder, progress=True, **options).metrics
+
+
+def score(name: str, part: str = "test") -> Callable[[Row], str]:
+    """A column with one of a run's scores."""
+    return lambda row: spread(row[part][name])
 
 
 def spread(values: Sequence[float | None] | None, digits: int = 1) -> str:
@@ -65,6 +83,13 @@ def spread(values: Sequence[float | None] | None, digits: int = 1) -> str:
         f"{x:.{digits}f}" for x in (array.mean(), array.std(), array.min(), array.max())
     )
     return mean if least == most else f"{mean} ± {deviation} ({least} to {most})"
+
+
+def draw_mean(axes: Any, x: Sequence[float], values: np.ndarray, **style: Any) -> None:
+    """A line through the means of `values` (len(x), seeds), with a band of one standard error."""
+    mean, error = values.mean(axis=1), values.std(axis=1) / np.sqrt(max(1, values.shape[1] - 1))
+    (line,) = axes.plot(x, mean, **style)
+    axes.fill_between(x, mean - error, mean + error, color=line.get_color(), alpha=0.2, lw=0)
 
 
 def hardware() -> str:

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 
 
 def _linear(layer: Mapping[str, Any]) -> nn.Linear:
-    result = nn.Linear(*layer["kernel"].shape)
-    weights = {"weight": layer["kernel"].T, "bias": layer["bias"]}
+    result = nn.Linear(*layer["kernel"].shape, bias="bias" in layer)
+    weights = {name.replace("kernel", "weight"): value.T for name, value in layer.items()}
     result.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return result
 
@@ -105,6 +106,49 @@ class GroupModel(nn.Module):
         if self.config["symmetric"]:
             loss = (loss + functional.cross_entropy(logits.T, labels)) / 2
         return loss
+
+
+class SlotModel(nn.Module):
+    """HOWM's second stage, on slots that are already extracted."""
+
+    def __init__(self, config: Mapping[str, Any], variables: Mapping[str, Any]) -> None:
+        super().__init__()
+        params, relu = variables["params"], nn.ReLU()
+        step, node = params["step"], params["step"]["Block_0"]
+        self.weights, self.per_object = config["losses"], config["actions_per_object"]
+        self.to_raw = _linear(params["to_raw"])
+        self.classify = _mlp(params["binder"]["classify"], relu, True)
+        self.receiver, self.sender, self.message = (_linear(step[f"Dense_{n}"]) for n in range(3))
+        self.edge = nn.Sequential(relu, _linear(step["_Hidden_0"]["Dense_0"]), relu)
+        layers = node["Dense_1"], node["_Hidden_0"]["Dense_0"], node["Dense_0"]
+        self.node = _mlp(dict(zip("abc", layers, strict=True)), relu, True)
+
+    def forward(self, slots: Tensor, presence: Tensor, action: Tensor) -> Tensor:
+        """For slots (3, B, S, F) before, after and of a negative, their presence, and (1, B)."""
+        z, log_identity = self.to_raw(slots), self.classify(slots).log_softmax(-1)
+        binding = (log_identity.exp() * presence[..., None]).detach()
+        count, slot_count, library = binding.shape[1:]
+        one_hot = functional.one_hot(action[0], library * self.per_object).float()
+        node = torch.cat([z[0], binding[0] @ one_hot.view(count, library, -1)], -1)
+        edges = self.edge(self.receiver(node)[:, :, None] + self.sender(z[0])[:, None])
+        heard = binding[0].sum(-1)[:, None] * (1 - torch.eye(slot_count))
+        message = self.message((heard[..., None] * edges).sum(2))
+        predicted = binding[0].mT @ (z[0] + self.node(torch.cat([node, message], -1)))
+        before, after, negative = binding.mT @ z
+        transition = 2 * (predicted - after).square().sum((1, 2))
+        hinge = torch.relu(1 - 2 * (before - negative).square().sum((1, 2)))
+        change = (slots[0][:, :, None] - slots[1][:, None]).square().sum(-1).amin(-1)
+        named = log_identity[0, torch.arange(count), :, action[0] // self.per_object]
+        bound = -(change / (change.sum(1, keepdim=True) + 1e-3) * named).sum(1)
+        terms = {"transition": transition, "hinge": hinge, "binding": bound}
+        return sum(self.weights[name] * term.mean() for name, term in terms.items())
+
+
+def matrix_flops(model: nn.Module, batch: tuple[np.ndarray, ...]) -> int:
+    """The arithmetic in the matrix products of one loss and its gradient."""
+    with FlopCounterMode(display=False) as counter:
+        model(*map(torch.from_numpy, batch)).backward()
+    return counter.get_total_flops()
 
 
 def train_step(model: nn.Module, config: Mapping[str, Any], is_compiled: bool) -> Any:

@@ -109,7 +109,7 @@ def main() -> None:
     for name, library in worlds:
         for model in OBJECT_MODELS[1:]:
             results.add(f"table_{name}_{library}_{model}", baseline, name, library, model, results)
-    _cost_figure(results.rows).savefig(results.folder / "cost.png", dpi=100)
+    results.save(_cost_figure(results.rows), "cost")
     results.publish(
         {
             "steps": lambda row: row["steps"],

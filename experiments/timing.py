@@ -63,6 +63,12 @@ def calls_per_second(call: Callable[[], Any], seconds: float) -> float:
     return statistics.median(rates)
 
 
+def matrix_rate(seconds: float) -> dict[str, float]:
+    """The operations a second in a large float32 product on every core: the machine's limit."""
+    matrix = np.ones((2048, 2048), np.float32)
+    return {"flops": 2 * len(matrix) ** 3 * calls_per_second(lambda: matrix @ matrix, seconds)}
+
+
 def apart(function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
     """`function(*arguments)` from a new process, with that process's peak memory added."""
     context = multiprocessing.get_context("spawn")
@@ -123,8 +129,8 @@ def in_torch(port: Port, is_compiled: bool, seconds: float) -> dict[str, float]:
         ):
             job = _one_torch_seed, port, is_compiled, threads, seconds, manager.Barrier(processes)
             each = [future.result() for future in [pool.submit(*job) for _ in range(processes)]]
-        rate = sum(result["rate"] for result in each)
-        results.append(each[0] | {"rate": rate, "processes": processes})
+        totals = {name: sum(result[name] for result in each) for name in ("rate", "gigabytes")}
+        results.append(each[0] | totals | {"processes": processes})
     return max(results, key=lambda result: result["rate"])
 
 
@@ -153,4 +159,6 @@ def _one_torch_seed(
         barrier.abort()
         raise
     barrier.wait()
-    return {"compile": first, "rate": calls_per_second(lambda: step(*next(batches)), seconds)}
+    rate = calls_per_second(lambda: step(*next(batches)), seconds)
+    flops = in_torch.matrix_flops(model, port.batches[0])
+    return {"compile": first, "rate": rate, "flops": flops, **_peak_memory()}

@@ -8,7 +8,7 @@ import numpy as np
 import gwm_jax as gwm
 from experiments import harness
 from gwm_jax.cli import process
-from gwm_jax.envs.world import cached_data
+from gwm_jax.envs import world as worlds
 
 OTHER_ROOM = {
     "size": 1024,
@@ -24,9 +24,10 @@ def trained(
 ) -> harness.Row:
     """Trains from the collected transitions alone, as from a user's file."""
     if harness.QUICK.value:
-        transitions, seeds, options = 2500, 1, options | {"steps": 2, "config": {"batch_size": 30}}
+        transitions, seeds = 2500, 1
+        options |= {"steps": 2, "config": options.get("config", {}) | {"batch_size": 30}}
     world = gwm.World("vizdoom", transitions=transitions, workers=process.cores(), **room)
-    data = cached_data(world, progress=True)
+    data = worlds.cached_data(world, progress=True)
     run = gwm.train(data, seeds=seeds, out=folder, progress=True, **options)
     return run.metrics | {"among_200": gwm.evaluate(folder, data, candidates=200)}
 
@@ -46,11 +47,17 @@ def main() -> None:
             )
     results.add("two_frames", trained, 100_000, {}, 2, latent="S1xR2", stack=2)
     results.add("other_room", trained, 100_000, OTHER_ROOM, 2, latent="S1xR2")
+    results.add("80000_prae", trained, 100_000, {}, 2, model="prae")
+    # The published 50,000 steps take about 20 core-hours a seed.
+    paper = {"preset": "paper", "config": worlds.settings(gwm.World("vizdoom"), "paper")}
+    results.add("80000_paper_300_steps", trained, 100_000, {}, 1, steps=300, **paper)
     results.publish(
         {
             "seeds": lambda row: len(row["seeds"]),
             "H@1 of 200": lambda row: harness.spread(row["among_200"]["test"]["hits_at_1"]),
             "H@1 of 1,000": lambda row: harness.spread(row["test"]["hits_at_1"]),
+            "H@5 of 200": lambda row: harness.spread(row["among_200"]["test"]["hits_at_5"]),
+            "MRR of 200": lambda row: harness.spread(row["among_200"]["test"]["mrr"]),
             "MRR of 1,000": lambda row: harness.spread(row["test"]["mrr"]),
             "no change, H@1 of 200": lambda row: harness.spread(
                 row["among_200"]["no_change"]["hits_at_1"]

@@ -22,9 +22,11 @@ def find_turn_and_flip(graph: Graph, order: int) -> list[Mode]:
     for flip in halves + products:
         # Once each state's side is known, an action on each side is an ordinary turn.
         side = (flip.values * flip.values[graph.source[0]].conj()).real < 0
+        # The sides could be turned against each other at will, so one flip is said not to turn.
+        is_anchor = graph.action == np.argmin(np.cos(flip.turns))
         by_side = graph._replace(
             features=np.hstack([graph.features * on[:, None] for on in (side, ~side)]),
-            action=graph.action + count * side[graph.source],
+            action=graph.action + count * (side[graph.source] & ~is_anchor),
             actions=type(graph.actions)((), tuple((a,) for a in range(2 * count))),
         )
         for turn in find_circles(by_side, 3):

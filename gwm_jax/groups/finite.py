@@ -148,7 +148,10 @@ class SmoothDihedral(LatentGroup):
 
     def from_raw(self, raw: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
         turn = self._turns.from_raw(raw[..., :2], projection)
-        return jnp.concatenate([turn, towards_unit(raw[..., 2:], projection)], axis=-1)
+        # A sign has no gradient to hold a state on its side, so it borrows that of tanh.
+        soft = jnp.tanh(2 * raw[..., 2:])
+        sign = soft + projection * jax.lax.stop_gradient(jnp.where(soft < 0, -1, 1) - soft)
+        return jnp.concatenate([turn, sign], axis=-1)
 
     def exp(self, step: jax.Array) -> jax.Array:
         return self.group.features(step.at[..., 1].set(Cyclic(2).exp(step[..., 1])))

@@ -34,12 +34,12 @@ class Record:
     @classmethod
     def read(cls, folder: Path) -> Self:
         with _stored(folder) as stored:
-            values = stored["actions"]["values"]
+            values, parts = stored["actions"]["values"], stored["observations"].get("parts", ())
             return cls(
                 Config(**stored["config"]),
                 ObservationFormat(
                     tuple(stored["observations"]["shape"]),
-                    tuple((name, tuple(shape)) for name, shape in stored["observations"]["parts"]),
+                    tuple((name, tuple(shape)) for name, shape in parts),
                 ),
                 ActionFormat(
                     tuple(stored["actions"]["shape"]), values and tuple(map(tuple, values))

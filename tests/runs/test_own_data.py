@@ -28,7 +28,7 @@ def ring(lattice):
     "change",
     [
         {"obs": lambda x: x.astype(bool)},
-        {"obs": lambda x: (x * 10.0 ** np.arange(-2, 4) + 5)},
+        {"obs": lambda x: x * 10.0 ** np.arange(-2, 4) + 5},
         {"obs": lambda x: 7 * x.astype(np.int64), "action": lambda a: a[:, None] + 1.0},
         {"action": lambda a: np.eye(2)[a]},
         {"action": lambda a: 5 * a + 2},
