@@ -1,30 +1,27 @@
-"""The manual's examples run, and its reference is complete."""
+"""The manual's reference is complete and its links lead somewhere. test_wheel runs its examples."""
 
 import dataclasses
 import re
 from pathlib import Path
 
-import pytest
-
 import gwm_jax as gwm
 from gwm_jax.config import Config
 
-DOCS = Path(__file__).parents[1] / "docs"
-EXAMPLES = {
-    f"{page.name} {number}": code
-    for page in sorted(DOCS.glob("*.md"))
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-}
-
-
-@pytest.mark.parametrize("code", EXAMPLES.values(), ids=EXAMPLES)
-def test_examples_run_and_print(code, capsys):
-    exec(code, {})
-    assert capsys.readouterr().out
+ROOT = Path(__file__).parents[1]
 
 
 def test_the_reference_names_every_setting_and_public_name():
-    text = (DOCS / "reference.md").read_text()
+    text = (ROOT / "docs" / "reference.md").read_text()
     names = [field.name for field in dataclasses.fields(Config)] + gwm.__all__
     names += gwm.groups.__all__ + gwm.losses.__all__ + gwm.metrics.__all__
     assert [n for n in names if f"`{n}`" not in text and f"--{n}" not in text] == []
+
+
+def test_links_lead_to_files_and_headings():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert anchor.replace("-", " ") in headings, (page.name, anchor)

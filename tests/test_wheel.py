@@ -1,6 +1,7 @@
 """The built package, used from outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,11 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
+EXAMPLES = {
+    page.name: blocks
+    for page in sorted(ROOT.glob("docs/*.md"))
+    if (blocks := re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.S))
+}
 
 
 @pytest.fixture(scope="module")
@@ -37,3 +43,16 @@ def test_the_core_trains_with_no_extra(installed, tmp_path, lattice, gwm_command
     assert "2π/6.00" in (tmp_path / "run" / "report.html").read_text()
     refusal = gwm_command("train", "--env=torus", "--out=other", status=2, **options)
     assert "`envs` extra" in refusal.stderr
+
+
+@pytest.mark.parametrize("blocks", EXAMPLES.values(), ids=EXAMPLES)
+def test_a_page_of_the_manual_runs_from_top_to_bottom(installed, tmp_path, blocks):
+    path = os.pathsep.join([str(installed / "bin"), os.environ["PATH"]])
+    environment = os.environ | {"PYTHONPATH": str(installed), "PATH": path}
+    for language, code in blocks:
+        command = [sys.executable, "-c"] if language == "python" else ["sh", "-ec"]
+        result = subprocess.run(
+            [*command, code], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        assert result.stdout

@@ -78,6 +78,14 @@ def ranks(
     return results[0], results[1]
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _rank(group: Any, candidates: Any, predicted: Any, true_index: jax.Array) -> jax.Array:
-    return metrics.rank(group.pairwise_distance(predicted, candidates, "squared"), true_index)
+    # Two programs, for the reason that `metrics.rank` gives.
+    return _compiled_rank(_distances(group, predicted, candidates), true_index)
+
+
+_compiled_rank = jax.jit(metrics.rank)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _distances(group: Any, predicted: Any, candidates: Any) -> jax.Array:
+    return group.pairwise_distance(predicted, candidates, "squared")

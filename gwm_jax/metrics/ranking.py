@@ -10,7 +10,9 @@ import numpy.typing as npt
 def rank(distances: jax.Array, true_index: jax.Array) -> jax.Array:
     """The rank of each prediction's true candidate, from 1.
 
-    Ties and non-finite distances count against the model, so a collapsed one ranks last.
+    Ties and non-finite distances count against the model, so a collapsed one ranks last. Compute
+    `distances` outside any jit that holds this call: the compiler may otherwise compute them twice,
+    and round a tie apart.
 
     Args:
         distances: (Q, C), from each prediction to each of the distinct candidates.
@@ -18,7 +20,8 @@ def rank(distances: jax.Array, true_index: jax.Array) -> jax.Array:
     """
     chex.assert_rank([distances, true_index], [2, 1])
     true = jnp.take_along_axis(distances, true_index[:, None], axis=1)
-    beaten = jnp.isfinite(distances) & (distances > true)
+    is_rival = jnp.arange(distances.shape[1]) != true_index[:, None]
+    beaten = is_rival & jnp.isfinite(distances) & (distances > true)
     return distances.shape[1] - jnp.sum(beaten, axis=1)
 
 

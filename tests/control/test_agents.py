@@ -65,7 +65,7 @@ def test_the_true_pose_policy_crosses_the_real_room():
         ("torus", "ddqn_group", {"model": "quessard"}, "reward and termination heads"),
         ("torus", "ddqn_group", {"run": True}, "reward and termination heads"),
         ("torus", "planner", {"run": True, "seeds": 5}, "seeds is 2"),
-        ("passage", "planner", {"run": True}, "observations of shape"),
+        ("passage", "planner", {"run": True}, "was trained on"),
     ],
 )
 def test_mistakes_are_refused_before_anything_is_written(

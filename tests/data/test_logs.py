@@ -99,7 +99,7 @@ def test_keys_choose_among_the_parts_of_an_observation(tmp_path):
     gwm.save_data(data, tmp_path / "again.npz")
     for each in (data, gwm.load_data(tmp_path / "again.npz")):
         np.testing.assert_allclose(each.next_obs, CLEAN["next_obs"], rtol=1e-6)
-    with pytest.raises(gwm.InputError, match="no key 'z'. Its keys are"):
+    with pytest.raises(gwm.InputError, match=r"no key 'z'\. Its keys are"):
         gwm.load_data(tmp_path / "log.npz", keys=["z"])
 
 

@@ -66,6 +66,8 @@ def test_nothing_is_left_behind(tmp_path, how, workers):
         cwd=tmp_path,
         env=os.environ | {"TMPDIR": str(tmp_path)},
         start_new_session=True,
+        # A shell starts background jobs, which these tests may be, with Ctrl-C ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         stderr=subprocess.PIPE,
         text=True,
     )

@@ -1,8 +1,10 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from gwm_jax import metrics
+from gwm_jax.groups import Euclidean
 
 
 @pytest.mark.parametrize(
@@ -38,3 +40,14 @@ def test_r_squared():
     assert metrics.r_squared(true @ [[1, 2], [3, 4]] + 5, true) == pytest.approx(1)
     assert metrics.r_squared(true[:, :1], true) == pytest.approx(0.5)
     assert np.isnan(metrics.r_squared(true * np.nan, true))
+
+
+def test_a_fused_distance_never_beats_itself():
+    candidates = jax.random.normal(jax.random.key(0), (256, 3))
+    predicted = candidates + 1e-3 * jax.random.normal(jax.random.key(1), (256, 3))
+
+    @jax.jit
+    def ranks(a, b):
+        return metrics.rank(Euclidean(3).pairwise_distance(1.4 * a, 1.4 * b), np.arange(256))
+
+    assert (ranks(predicted, candidates) == 1).all()
