@@ -52,8 +52,15 @@ class Sampling:
             children = overwrite(key, jnp.tile(elites, _PLANS // _ELITES))
             return children.at[:, :_ELITES].set(elites), elites[0, 0]
 
+        def greedy(z: Any, _: None) -> tuple[Any, jax.Array]:
+            after = successors(self.model, z, self.actions)
+            best = jnp.argmin(distance(after, goal)[:, 0])
+            return jax.tree.map(lambda leaf: leaf[best], after), best
+
         first, *others = jax.random.split(key, 5)
         plans = jnp.tile(jax.random.categorical(first, odds, shape=(_PLANS,)), (self.horizon, 1))
         for each in others[:-1]:
             plans = overwrite(each, plans)
+        # Random plans seldom end exactly at a goal that is near, and a greedy one does.
+        plans = plans.at[:, 0].set(jax.lax.scan(greedy, start, length=self.horizon)[1])
         return jax.lax.scan(improve, plans, jax.random.split(others[-1], _ROUNDS))[1][-1]

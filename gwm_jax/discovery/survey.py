@@ -109,7 +109,8 @@ def _rest(
         known += [
             edges.change(wave(k * phase)) for k in range(1, order + 1) for wave in (np.cos, np.sin)
         ]
-    least = 0.15 if graph.by_reckoning else 0.03
+    # Random features can half follow a line that is not there. Pixels hide most of one that is.
+    least = 0.03 if not graph.by_reckoning else 0.15 if has_pixels else 0.45
     lines = edges.lines(summed(vectors), np.column_stack(known), least)
     free, doubt = len(lines.shares), ""
     is_spare = np.ones(vectors.shape[1], bool)
@@ -129,7 +130,8 @@ def _rest(
     if waves and is_spare.any():
         steered = np.hstack([vectors[:, is_spare] * wave[:, None] for wave in waves])
         known += [*edges.change(lines.place).T]
-        free += len(edges.lines(summed(steered), np.column_stack(known), 0.25).shares)
+        least = 0.03 if has_pixels else 0.25
+        free += len(edges.lines(summed(steered), np.column_stack(known), least).shares)
     if not doubt and not graph.by_reckoning and free == len(lines.shares):
         doubt = _unexplained(
             graph, is_spare & ~np.any([m.turns != 0 for m in modes], axis=0), traced

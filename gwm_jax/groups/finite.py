@@ -121,7 +121,7 @@ class Dihedral(LatentGroup):
 
 @dataclasses.dataclass(frozen=True)
 class SmoothDihedral(LatentGroup):
-    """A `SmoothCyclic` point, and a sign that is −1 after a flip."""
+    """A `SmoothCyclic` point, and a factor that a flip multiplies by −1."""
 
     group: Dihedral
 
@@ -137,21 +137,21 @@ class SmoothDihedral(LatentGroup):
         return jnp.array([1.0, 0.0, 1.0])
 
     def compose(self, a: jax.Array, b: jax.Array) -> jax.Array:
-        turn = jnp.stack(jnp.broadcast_arrays(b[..., 0], a[..., 2] * b[..., 1]), axis=-1)
+        turn = jnp.where(a[..., 2:] < 0, self._turns.inverse(b[..., :2]), b[..., :2])
         return jnp.concatenate([self._turns.compose(a[..., :2], turn), a[..., 2:] * b[..., 2:]], -1)
 
     def inverse(self, a: jax.Array) -> jax.Array:
-        return a.at[..., 1].multiply(-a[..., 2])
+        turn = jnp.where(a[..., 2:] < 0, a[..., :2], self._turns.inverse(a[..., :2]))
+        return jnp.concatenate([turn, 1 / a[..., 2:]], axis=-1)
 
     def sample(self, key: jax.Array, shape: Sequence[int] = ()) -> jax.Array:
         return self.group.features(self.group.sample(key, shape))
 
     def from_raw(self, raw: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
         turn = self._turns.from_raw(raw[..., :2], projection)
-        # A sign has no gradient to hold a state on its side, so it borrows that of tanh.
-        soft = jnp.tanh(2 * raw[..., 2:])
-        sign = soft + projection * jax.lax.stop_gradient(jnp.where(soft < 0, -1, 1) - soft)
-        return jnp.concatenate([turn, sign], axis=-1)
+        # Exactly ±1 would have no gradient to hold a state on its side.
+        side = raw[..., 2:] + projection * (jnp.tanh(2 * raw[..., 2:]) - raw[..., 2:])
+        return jnp.concatenate([turn, side], axis=-1)
 
     def exp(self, step: jax.Array) -> jax.Array:
         return self.group.features(step.at[..., 1].set(Cyclic(2).exp(step[..., 1])))

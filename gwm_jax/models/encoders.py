@@ -94,6 +94,21 @@ class ShrinkPart(Shrink):
         return jnp.hstack([self.picture(obs).reshape(len(obs), -1), before, after])
 
 
+@dataclasses.dataclass(frozen=True)
+class Changes(Shrink):
+    """Turns a stack of vectors into the changes between them, and the newest.
+
+    Each is then rescaled alone. Otherwise a velocity would be a slight difference of large inputs.
+    """
+
+    _: dataclasses.KW_ONLY
+    count: int
+
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        stack = obs.astype(jnp.float32).reshape(len(obs), self.count, -1)
+        return jnp.hstack([jnp.diff(stack, axis=1), stack[:, -1:]]).reshape(obs.shape)
+
+
 class MixedEncoder(nn.Module):
     """An encoder for the picture at the front of a vector, beside one for the rest."""
 
@@ -126,6 +141,8 @@ def build(config: Config, observations: ObservationFormat) -> tuple[nn.Module, S
         )
     if config.encoder == "paper_cnn":
         return PaperCNN(), Shrink()
+    if config.stack > 1 and len(observations.shape) == 1 and not observations.parts:
+        return VectorEncoder(config.encoder_width), Changes(count=config.stack)
     fitted = Shrink.to_fit(observations, config.image_height, config.image_width)
     if config.encoder == "strips":
         return StripEncoder(config.encoder_width), Shrink(fitted.block, columns_first=True)

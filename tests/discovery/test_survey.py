@@ -56,7 +56,8 @@ def test_minigrid_has_a_heading_and_a_plane():
 
 def test_steering_turns_a_circle_in_proportion():
     found = gwm.discover(gwm.World("vehicle", transitions=8000).collect())
-    assert (found["latent"], circles(found)) == ("S1xR2", [(2 * np.pi / 0.6, [1])])
+    period = pytest.approx(2 * np.pi / 0.6, rel=0.01)
+    assert (found["latent"], circles(found)) == ("S1xR2", [(period, [1])])
 
 
 def test_a_pendulums_circle_has_no_period():

@@ -6,23 +6,38 @@ from pathlib import Path
 
 import pytest
 
+from experiments.__main__ import NAMES
 
-@pytest.mark.parametrize(
-    ("name", "row"),
-    [
-        ("small_worlds", "passage_7_holdout_0.1_group"),
-        ("vizdoom_room", "10000_R3"),
-        ("objects", "table_shapes_10_howm"),
-        ("control", "torus_ddqn"),
-        ("benchmark", "command_minigrid"),
-    ],
-)
-def test_one_quick_row(tmp_path, name, row):
-    flags = "--quick", f"--only={row}", f"--out={tmp_path}"
+ROWS = {
+    "small_worlds": "passage_7_group",
+    "held_out_share": "torus_plain",
+    "learning_curves": "torus_plain",
+    "paper_search": "search_torus_momentum_0.9_l2",
+    "ablation": "torus_12_no_group",
+    "latent_figures": "passage",
+    "vizdoom_room": "10000_R3",
+    "objects": "table_shapes_10_howm",
+    "control": "torus_ddqn",
+    "discovery": "world_torus",
+    "more_groups": "rank_passage_flat",
+    "benchmark": "command_help",
+    "scale": "seeds_8",
+}
+
+
+def run(name, out):
+    flags = "--quick", f"--only={ROWS[name]}", f"--out={out}"
     command = [sys.executable, "-m", f"experiments.{name}", *flags]
-    root, stored = Path(__file__).parents[2], tmp_path / f"{name}_quick" / f"{row}.json"
-    table = subprocess.check_output(command, cwd=root, text=True)
-    assert f"| {row} | " in table
+    return subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_one_quick_row(tmp_path, name):
+    assert f"| {ROWS[name]} | " in run(name, tmp_path)
+
+
+def test_a_finished_row_is_not_made_again(tmp_path):
+    table, stored = run("discovery", tmp_path), tmp_path / "discovery_quick" / "world_torus.json"
     first = stored.read_text()
-    assert subprocess.check_output(command, cwd=root, text=True) == table
+    assert run("discovery", tmp_path) == table
     assert stored.read_text() == first
