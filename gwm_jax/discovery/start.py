@@ -9,7 +9,7 @@ import scipy.optimize
 
 from gwm_jax.data.formats import ActionFormat
 from gwm_jax.data.table import Table
-from gwm_jax.discovery import circles, dihedral, rings
+from gwm_jax.discovery import circles, dihedral, rings, steering
 from gwm_jax.discovery.modes import Mode
 from gwm_jax.groups import SE2, Circle, Cyclic, Dihedral, LatentGroup
 from gwm_jax.groups.product import factors_of
@@ -75,6 +75,9 @@ def find(
         pairs += zip(found, halves, strict=False)
     for mode, socket in pairs:
         _fill(start, socket, graph.on_frames(mode))
+        is_pose = isinstance(socket.factor, SE2)
+        if is_pose and (position := steering.find_position(graph, mode)) is not None:
+            _fill_position(start, socket, np.append(position, 0)[graph.state])
     if reads_rings and (empty := [s for s in sockets if not start.is_found[s.step]]):
         frames = table.frames[table.states(rows)]
         for ring, socket in zip(new_rings(frames, graph, modes), empty, strict=False):
@@ -127,6 +130,14 @@ def _fill(start: Start, socket: _Socket, mode: Mode) -> None:
     )
     if start.moves[:, at].all():
         start.moves[:, at] = mode.turns != 0
+
+
+def _fill_position(start: Start, heading: _Socket, position: np.ndarray) -> None:
+    """A step follows an arc as it turns, so the one that reaches a pose is not its position."""
+    angle = start.place[:, heading.step]
+    step = position * np.exp(-0.5j * angle) / np.sinc(angle / math.tau)
+    start.place[:, heading.step - 2 : heading.step] = np.column_stack([step.real, step.imag])
+    start.is_fitted[heading.point.start - 2 : heading.point.start] = True
 
 
 def _sockets(group: LatentGroup) -> Iterator[_Socket]:

@@ -109,8 +109,8 @@ def _rest(
         known += [
             edges.change(wave(k * phase)) for k in range(1, order + 1) for wave in (np.cos, np.sin)
         ]
-    # Random features can half follow a line that is not there. Pixels hide most of one that is.
-    least = 0.03 if not graph.by_reckoning else 0.15 if has_pixels else 0.45
+    # A position measured along a heading half passes for a line. Pixels hide most of a real one.
+    least = 0.03 if not graph.by_reckoning else 0.45 if modes and not has_pixels else 0.15
     lines = edges.lines(summed(vectors), np.column_stack(known), least)
     free, doubt = len(lines.shares), ""
     is_spare = np.ones(vectors.shape[1], bool)
