@@ -49,7 +49,7 @@ class GraphStep(nn.Module):
         sender = nn.Dense(self.width, use_bias=False)(x)
         edges = _Hidden(self.width, self.norm)(receiver[:, :, None] + sender[:, None])
         heard = weight[:, None] * (1 - jnp.eye(x.shape[1]))
-        message = nn.Dense(self.width)(jnp.sum(heard[..., None] * edges, axis=2))
+        message = nn.Dense(self.width)(jnp.einsum("bij,bijw->biw", heard, edges))
         return Block(self.width, self.size, self.norm)(jnp.concatenate([node, message], axis=-1))
 
 
