@@ -12,6 +12,9 @@ from jax.sharding import PartitionSpec
 from gwm_jax.training.devices import Layout
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 
+# XLA keeps to 256 bits unless told, even on a CPU with AVX-512. Other hardware ignores this.
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+
 
 class State(NamedTuple):
     """All that changes in training. Keys are derived from the step, so they need no state."""
@@ -83,7 +86,11 @@ def compile_chunk(phase: Phase, length: int, layout: Layout) -> jax.stages.Wrapp
 
     split, whole = PartitionSpec("members"), PartitionSpec()
     if layout.mesh.shape["batch"] > 1:
-        return jax.jit(sharing_batches, out_shardings=jax.NamedSharding(layout.mesh, split))
+        return jax.jit(
+            sharing_batches,
+            out_shardings=jax.NamedSharding(layout.mesh, split),
+            compiler_options=_WIDE_VECTORS,
+        )
     return jax.jit(
         jax.shard_map(
             one_device,
@@ -91,7 +98,8 @@ def compile_chunk(phase: Phase, length: int, layout: Layout) -> jax.stages.Wrapp
             in_specs=(split, split, Inputs(whole, split), whole, whole),
             out_specs=split,
             check_vma=False,
-        )
+        ),
+        compiler_options=_WIDE_VECTORS,
     )
 
 
