@@ -67,6 +67,16 @@ def oriented(mode: Mode) -> Mode:
     return Mode(-mode.turns + 0.0, mode.residual, mode.values.conj())
 
 
+def anchored(mode: Mode, frames: np.ndarray) -> Mode:
+    """The mode, turned so that the first of `frames` to lie on its circle has the angle 0.
+
+    An eigenvector's phase is arbitrary, and flips with the last bits of the data.
+    """
+    values = mode.values[frames]
+    angle = np.angle(values[np.argmax(np.abs(values) > 0.5)])
+    return dataclasses.replace(mode, values=mode.values * np.exp(-1j * angle))
+
+
 def is_harmonic(mode: Mode, circles: list[Mode]) -> bool:
     """Whether the mode's turns are whole multiples of the circles' turns, added up."""
     basis = np.stack([circle.turns for circle in circles])

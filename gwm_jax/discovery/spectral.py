@@ -11,7 +11,7 @@ import scipy.linalg
 
 from gwm_jax.discovery import basis
 from gwm_jax.discovery.features import whitened
-from gwm_jax.discovery.modes import EXACT, Mode, clean_turns, independent
+from gwm_jax.discovery.modes import EXACT, Mode, anchored, clean_turns, independent
 from gwm_jax.discovery.winding import Edges
 
 _SEARCH_FEATURES = 96
@@ -55,7 +55,8 @@ def find_circles(
 
     def mode(weights: np.ndarray, residual: float) -> Mode:
         values = white @ weights.real + 1j * (white @ weights.imag)
-        return Mode(clean_turns(_turns(moments, weights), residual), residual, values)
+        turns = clean_turns(_turns(moments, weights), residual)
+        return anchored(Mode(turns, residual, values), source)
 
     def refine(rough: Mode) -> Mode:
         is_whole = white.shape[1] <= _SEARCH_FEATURES or rough.residual < EXACT

@@ -7,11 +7,30 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+_SMALL = 4096  # numbers in a layer's input, up to which a transposed copy pays
+
 
 def dense(width: int, gain: float = 1.0, name: str | None = None) -> nn.Dense:
     """A linear layer whose weights start with deviation gain / √fan-in."""
     weights = nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
-    return nn.Dense(width, kernel_init=weights, promote_dtype=as_input, name=name)
+    return nn.Dense(width, kernel_init=weights, promote_dtype=as_input, dot_general=_dot, name=name)
+
+
+def _dot(x: jax.Array, weights: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    return _small_product(x, weights) if x.ndim == 2 and x.size <= _SMALL else x @ weights
+
+
+@jax.custom_jvp
+def _small_product(x: jax.Array, weights: jax.Array) -> jax.Array:
+    return x @ weights
+
+
+@_small_product.defjvp
+def _small_product_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """Keeps a real copy of xᵀ, as XLA's CPU kernel for the weights' gradient is slow without."""
+    (x, weights), (dx, dweights) = primals, tangents
+    transposed = jax.lax.optimization_barrier(x.T)
+    return x @ weights, dx @ weights + jnp.tensordot(transposed, dweights, (0, 0))
 
 
 def as_input(*arrays: Any, dtype: Any = None, inexact: bool = True) -> list[Any]:

@@ -34,3 +34,10 @@ def test_a_walled_axis_is_no_circle(lattice):
     steps = [[1, 0], [-1, 0], [0, 1], [0, -1]]
     assert circles(lattice([6, 8], steps, walls=[1])) == [(6, [0, 1])]
     assert circles(lattice([6, 8], steps, walls=[0, 1])) == []
+
+
+@pytest.mark.parametrize("scale", [1, 3, -7])
+def test_the_first_state_is_at_angle_zero(lattice, scale):
+    data = index(gwm.Transitions(**lattice([6, 4])))
+    modes = find_circles(scale * data.frames[:], data.source, data.target, data.action, 2, 2)
+    np.testing.assert_allclose([mode.values[data.source[0]] for mode in modes], [1, 1], atol=1e-4)
