@@ -7,7 +7,7 @@ demo: .venv/has-envs
 	$(BIN)/gwm train --env=minigrid --seeds=8 --out=runs/demo
 
 test: lint
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist=worksteal
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

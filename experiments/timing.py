@@ -35,7 +35,7 @@ def command(arguments: Sequence[str], cache: str) -> dict[str, float]:
     start, peak = time.perf_counter(), 0
     child = psutil.Popen(
         [sys.executable, "-m", "gwm_jax", *arguments],
-        env=os.environ | {"XDG_CACHE_HOME": cache},
+        env=os.environ | {"XDG_CACHE_HOME": cache, "JAX_COMPILATION_CACHE_DIR": cache},
         stdout=subprocess.DEVNULL,
     )
     while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:

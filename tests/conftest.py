@@ -20,8 +20,12 @@ def private_cache(tmp_path_factory):
     cache = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(cache))
-        jax.config.update("jax_compilation_cache_dir", str(cache / "gwm_jax" / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        for name, value in {
+            "jax_compilation_cache_dir": str(cache / "gwm_jax" / "compiled"),
+            "jax_persistent_cache_min_compile_time_secs": 0.0,
+        }.items():
+            jax.config.update(name, value)
+            patch.setenv(name.upper(), str(value))  # for the processes that tests start
         yield
 
 
