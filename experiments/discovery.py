@@ -8,7 +8,7 @@ from experiments import harness, lattices
 from gwm_jax.cli import process
 from gwm_jax.envs.world import cached_data
 
-SEEDS = range(5000, 5100)  # the method was tuned on lower ones
+SEEDS = range(6000, 6100)  # the method was tuned on lower ones
 
 
 def _answer(data: gwm.Transitions) -> harness.Row:

@@ -3,17 +3,21 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from gwm_jax.discovery.modes import EXACT, Mode, clean_turns, is_harmonic, oriented
 
 
-def simplest(modes: list[Mode]) -> list[Mode]:
-    """Circles of which all `modes` are combinations, each moved by as few actions as can be."""
+def simplest(modes: list[Mode], is_copy: Callable[[Mode, list[Mode]], bool]) -> list[Mode]:
+    """Circles of which all `modes` are combinations, each moved by as few actions as can be.
+
+    `is_copy(mode, circles)` rules out a mode that is no harmonic, yet adds nothing to them.
+    """
     circles: list[Mode] = []
     for mode in sorted(modes, key=_complexity):
-        if not (circles and is_harmonic(mode, circles)):
+        if not (circles and (is_harmonic(mode, circles) or is_copy(mode, circles))):
             circles.append(_sharpened(oriented(mode), modes))
     for circle in circles[:-1]:
         if len(circles) > 1 and is_harmonic(circle, [c for c in circles if c is not circle]):

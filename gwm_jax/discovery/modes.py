@@ -79,12 +79,14 @@ def anchored(mode: Mode, frames: np.ndarray) -> Mode:
 
 def is_harmonic(mode: Mode, circles: list[Mode]) -> bool:
     """Whether the mode's turns are whole multiples of the circles' turns, added up."""
-    basis = np.stack([circle.turns for circle in circles])
     tolerance = 0.02 + 0.3 * math.sqrt(mode.residual)
-    return any(
-        (np.abs(np.angle(np.exp(1j * (k @ basis - mode.turns)))).max(1) < tolerance).any()
-        for k in _multiples(circles)
-    )
+    return any((np.abs(gap).max(1) < tolerance).any() for gap in gaps(mode, circles))
+
+
+def gaps(mode: Mode, circles: list[Mode]) -> Iterator[np.ndarray]:
+    """Tables (n, A) of how far the mode's turns are from each combination of the circles'."""
+    basis = np.stack([circle.turns for circle in circles])
+    return (np.angle(np.exp(1j * (k @ basis - mode.turns))) for k in _multiples(circles))
 
 
 def _multiples(circles: list[Mode]) -> Iterator[np.ndarray]:

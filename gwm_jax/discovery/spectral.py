@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 import scipy.linalg
+import threadpoolctl
 
 from gwm_jax.discovery import basis
 from gwm_jax.discovery.features import whitened
@@ -20,6 +21,8 @@ MAX_TRANSITIONS = 30_000
 _MAX_RESIDUAL = 0.3
 
 
+# NumPy and SciPy each bring a pool of threads. On small matrices in turn, each waits on the other's.
+@threadpoolctl.threadpool_limits.wrap(1, "blas")
 def find_circles(
     features: np.ndarray,
     source: np.ndarray,
@@ -70,7 +73,8 @@ def find_circles(
                 modes.append(mode(slow @ weights, residual))
     modes = [m for m in modes if m.turns.any() and _goes_round(m, seen)]
     edges = Edges(white, source, target)
-    circles = basis.simplest([m for m in modes if edges.winds(m, action)])
+    winding = [m for m in modes if edges.winds(m, action)]
+    circles = basis.simplest(winding, lambda mode, known: edges.drifts(mode, known, action))
     if limit is None:
         return basis.merged(circles)
     circles = basis.merged(circles) if len(circles) > limit else circles

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gwm_jax.discovery.modes import EXACT, Mode
+from gwm_jax.discovery.modes import EXACT, Mode, gaps
 
 _CUTS = 64
 
@@ -53,6 +53,22 @@ class Edges:
         is_round = np.var(np.abs(mode.values)) < 0.01 + 2 * mode.residual
         is_even = is_round and crossed.min() > 0.3 * crossed.mean()
         return bool(is_even and looping > max(0.55, 0.9 - 2 * chance) * energy)
+
+    def drifts(self, mode: Mode, circles: list[Mode], action: np.ndarray) -> bool:
+        """Whether the mode is a harmonic of exact `circles`, plus steps that go round no loop.
+
+        Along a line the phase may advance at any rate, so a circle has endless such copies.
+        """
+        if any(circle.residual >= EXACT for circle in circles):
+            return False
+        taken = np.eye(len(mode.turns))[action] / math.sqrt(len(action))
+        explained = taken.T @ self._changes
+        for gap in gaps(mode, circles):
+            energy = gap**2 @ np.sum(taken**2, axis=0)
+            looping = energy - np.sum(gap @ (explained @ explained.T) * gap, axis=1)
+            if (looping < np.minimum(energy / 2, 1e-6 + 5 * mode.residual)).any():
+                return True
+        return False
 
     def lines(self, travel: np.ndarray, known: np.ndarray, least: float) -> Lines:
         """The mixes of `travel` (N, T) that are differences, apart from the `known` (N, Z)."""

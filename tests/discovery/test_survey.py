@@ -13,7 +13,8 @@ def circles(found):
     return [(pytest.approx(c["period"], rel=0.02), c["actions"]) for c in found["circles"]]
 
 
-@pytest.mark.parametrize("seed", range(1000, 1006))
+# In the last three, the search also finds copies of a circle that drift along another axis.
+@pytest.mark.parametrize("seed", [*range(1000, 1006), 65, 5020, 5057])
 def test_generated_worlds(seed):
     world = lattices.generate(seed)
     found = gwm.discover(world.data)
