@@ -21,7 +21,7 @@ MAX_TRANSITIONS = 30_000
 _MAX_RESIDUAL = 0.3
 
 
-# NumPy and SciPy each bring a pool of threads. On small matrices in turn, each waits on the other's.
+# NumPy and SciPy each bring a pool of threads. Used in turn, each waits on the other's.
 @threadpoolctl.threadpool_limits.wrap(1, "blas")
 def find_circles(
     features: np.ndarray,

@@ -14,7 +14,7 @@ def circles(found):
 
 
 # In the last three, the search also finds copies of a circle that drift along another axis.
-@pytest.mark.parametrize("seed", [*range(1000, 1006), 65, 5020, 5057])
+@pytest.mark.parametrize("seed", [*range(1000, 1006), 65, 5001, 5057])
 def test_generated_worlds(seed):
     world = lattices.generate(seed)
     found = gwm.discover(world.data)
