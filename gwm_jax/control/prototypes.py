@@ -16,7 +16,7 @@ _GROWTH_ROUNDS = 2
 _PRAE_PROTOTYPES = 1024
 _PRAE_TEMPERATURE = 0.01
 _PRAE_DISCOUNT = 0.9
-_PRAE_SWEEPS = 500
+_PRAE_SWEEPS = 150  # published: 500, but the rest would move Q by under a hundredth of a tie
 _PRAE_TIE = 1.4e-4
 
 
@@ -85,20 +85,30 @@ class PraePlanner:
         )
 
     def choose(self, key: jax.Array, z: jax.Array, goal: jax.Array) -> jax.Array:
-        def energy(a: jax.Array, b: jax.Array) -> jax.Array:
-            return self.model.group.pairwise_distance(a, b, "squared") / 2
+        def logits(latents: jax.Array, targets: jax.Array) -> jax.Array:
+            """Of each action taking each of the latents to each target, (A, latents, targets)."""
+            after = successors(self.model, latents, jnp.arange(self.model.actions.width))
+            squared = jax.vmap(lambda a: group.pairwise_distance(a, targets, "squared"))(after)
+            return -squared / (2 * _PRAE_TEMPERATURE)
 
+        group = self.model.group
+        # The goal is one more prototype, unless it repeats one. Its row and column are kept apart
+        # from the rest, so that a batch of goals shares one matrix.
+        is_goal = group.distance(self.points, goal, "squared") <= 2e-8
         points = jnp.vstack([self.points, goal])
-        # The goal stands in for any prototype that it repeats.
-        is_copy = jnp.append(self.model.group.distance(self.points, goal, "squared") <= 2e-8, False)
-        after = successors(self.model, points, jnp.arange(self.model.actions.width))
-        energies = jax.vmap(energy, (0, None))(after, points)
-        transition = jax.nn.softmax(-energies / _PRAE_TEMPERATURE, where=~is_copy)
-        reward = jnp.zeros(len(points)).at[-1].set(1)
+        reward = jnp.append(is_goal, ~is_goal.any()).astype(goal.dtype)
+        is_used = jnp.append(jnp.ones_like(is_goal), ~is_goal.any())
+        among = logits(self.points, self.points)
+        odds = logits(self.points, goal[None])[..., 0] - jax.nn.logsumexp(among, axis=-1)
+        into_goal = is_used[-1] * jax.nn.sigmoid(odds)
+        from_goal = jax.nn.softmax(logits(goal[None], points), where=is_used)
+        among = jax.nn.softmax(among)
 
         def sweep(_: int, q: jax.Array) -> jax.Array:
-            return reward + _PRAE_DISCOUNT * transition @ q.max(axis=0)
+            value = q.max(axis=0)
+            expected = (1 - into_goal) * (among @ value[:-1]) + into_goal * value[-1]
+            return reward + _PRAE_DISCOUNT * jnp.hstack([expected, from_goal @ value])
 
-        q = jax.lax.fori_loop(0, _PRAE_SWEEPS, sweep, jnp.zeros(transition.shape[:2]))
-        q = q[:, jnp.where(is_copy, jnp.inf, energy(z[None], points)[0]).argmin()]
+        q = jax.lax.fori_loop(0, _PRAE_SWEEPS, sweep, jnp.zeros((len(among), len(points))))
+        q = q[:, jnp.where(is_used, group.distance(points, z), jnp.inf).argmin()]
         return jnp.argmax((q >= q.max() - _PRAE_TIE) + 0.5 * jax.random.uniform(key, q.shape))
