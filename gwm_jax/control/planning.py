@@ -20,6 +20,7 @@ from gwm_jax.models.world_model import WorldModel, as_array
 _SAMPLED_ACTIONS = 128
 _HORIZON = 20
 _OBJECT_HORIZON = 6
+_OBJECT_DETOURS = 0.3  # objects block each other, which their model does not always foresee
 
 
 # Without `eq`, it hashes by identity, which jax.jit asks of a function.
@@ -84,4 +85,5 @@ def plan_over(
         kind = PraePlanner if is_prae else ShortestPath
         return Policy(kind.over(model, seen), jnp.asarray(stored))
     horizon = horizon or (_HORIZON if is_point else _OBJECT_HORIZON)
-    return Policy(Sampling(model, jnp.asarray(canonical), horizon), jnp.asarray(stored))
+    detours = 0.0 if is_point else _OBJECT_DETOURS
+    return Policy(Sampling(model, jnp.asarray(canonical), horizon, detours), jnp.asarray(stored))
