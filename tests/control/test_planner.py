@@ -38,6 +38,17 @@ def test_sampling_reaches_goals_too(torus_run):
     assert steps.mean() < 1.15 * fewest.mean()
 
 
+def test_detours_lean_towards_the_goal_and_stop_at_it(torus_run):
+    direct = gwm.planner(torus_run.model(), TORUS, horizon=2).search
+    wandering = direct.replace(detours=1.0)
+    here, goal = direct.model.encode(np.stack([TORUS.obs[0], TORUS.next_obs[0]]))
+    keys = jax.random.split(jax.random.key(0), 200)
+    choose = jax.jit(jax.vmap(type(direct).choose, (None, 0, None, None)))
+    assert (choose(direct, keys, here, goal) == TORUS.action[0]).all()
+    assert 0.7 < (choose(wandering, keys, here, goal) == TORUS.action[0]).mean() < 1
+    np.testing.assert_array_equal(*(choose(s, keys, goal, goal) for s in (direct, wandering)))
+
+
 def test_actions_come_back_as_they_were_stored():
     data = gwm.Transitions(
         obs=TORUS.obs, next_obs=TORUS.next_obs, action=7 + 3 * TORUS.action[:, None]
