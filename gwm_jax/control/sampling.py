@@ -25,29 +25,32 @@ class Sampling:
     detours: float = flax.struct.field(pytree_node=False)  # the share of steps off the plan
 
     def choose(self, key: jax.Array, z: Any, goal: Any) -> jax.Array:
-        planned = self._planned(key, z, goal)
+        after = successors(self.model, jax.tree.map(lambda leaf: leaf[None], z), self.actions)
+        planned = self._planned(key, z, after, goal)
         if not self.detours:
             return planned
-        return self._with_detours(jax.random.fold_in(key, 5), planned, z, goal)
+        return self._with_detours(jax.random.fold_in(key, 5), planned, z, after, goal)
 
-    def _with_detours(self, key: jax.Array, planned: jax.Array, z: Any, goal: Any) -> jax.Array:
+    def _with_detours(
+        self, key: jax.Array, planned: jax.Array, z: Any, after: Any, goal: Any
+    ) -> jax.Array:
         """At times, a random action that moves something, and is likelier if it nears the goal.
 
         A move that the model wrongly expects to work would otherwise be tried for ever.
         """
         distance, (whether, which) = self.model.group.distance, jax.random.split(key)
-        after = successors(self.model, jax.tree.map(lambda leaf: leaf[None], z), self.actions)
         effect, left = distance(after, z)[:, 0], distance(after, goal)[:, 0]
         stride = effect.max() + 1e-12
         odds = jnp.where(effect > 0.5 * stride, -left / (_DETOUR_TEMPERATURE * stride), -jnp.inf)
         is_taken = (distance(z, goal) > 0.5 * stride) & jax.random.bernoulli(whether, self.detours)
         return jnp.where(is_taken, jax.random.categorical(which, odds), planned)
 
-    def _planned(self, key: jax.Array, z: Any, goal: Any) -> jax.Array:
+    def _planned(self, key: jax.Array, z: Any, after: Any, goal: Any) -> jax.Array:
+        """The first step of the best plan. `after` is where each action leads from z."""
         distance, time = self.model.group.distance, jnp.arange(self.horizon)[:, None]
         start = jax.tree.map(lambda leaf: leaf[None], z)
         # Actions that do nothing here, such as those of absent objects, are seldom worth a try.
-        effect = distance(successors(self.model, start, self.actions), z)[:, 0]
+        effect = distance(after, z)[:, 0]
         effect = jnp.minimum(effect, 0.1 * effect.max())
         odds = jnp.log(effect + 0.01 * effect.max() + 1e-12)
 
