@@ -103,6 +103,9 @@ def main() -> None:
         results.add(f"table_{name}_{library}_howm", ours, name, 3, library=library)
     for label, options in HARDER.items():
         results.add(f"table_shapes_20_{label}_howm", ours, "shapes", 3, library=20, **options)
+    # The published epochs take hours on a CPU, so both stages are cut to a hundredth.
+    paper = {"preset": "paper", "steps": 20}
+    results.add("table_shapes_10_howm_paper_cut", trained, "shapes", {"library": 10}, **paper)
     for model in ("howm", "cswm_n"):
         for library in SCALING[: 1 if is_quick else None]:
             results.add(f"cost_{model}_{library}", cost, model, library)
