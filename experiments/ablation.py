@@ -6,7 +6,14 @@ import gwm_jax as gwm
 from experiments import harness
 from gwm_jax.envs import world as worlds
 
-WORKS = [("minigrid", 5, 0.1), ("minigrid", 10, 0.3), ("torus", 12, 0.5)]
+# The world, its size and the share held out. The last two leave the default room to fail.
+WORKS = [
+    ("minigrid", 5, 0.1),
+    ("minigrid", 10, 0.3),
+    ("torus", 12, 0.5),
+    ("minigrid", 6, 0.6),
+    ("torus", 5, 0.5),
+]
 
 
 def variants(world: gwm.World) -> dict[str, dict[str, Any]]:
@@ -20,7 +27,9 @@ def variants(world: gwm.World) -> dict[str, dict[str, Any]]:
         "penalty_for_mask": {"config": {"mask": False}, **penalty},
         "no_volume": {"losses": {"volume": 0}},
         "no_start": {"config": unstarted},
+        "no_start_negatives_of_any_action": {"config": unstarted | {"same_action": False}},
         "no_start_penalty_for_mask": {"config": unstarted | {"mask": False}, **penalty},
+        "no_start_no_volume": {"config": unstarted, "losses": {"volume": 0}},
         "no_start_4_restarts": {"config": unstarted, "restarts": 4},
     }
 
