@@ -129,7 +129,7 @@ def _plane(free: list[int], z: np.ndarray) -> View:
     basis, title = np.eye(len(free), 2), "free coordinates"
     if len(free) > 2:
         basis = np.linalg.eigh(np.cov(z[:, free].T, bias=True))[1][:, :-3:-1]
-        title += " (two principal axes)"
+        title = "two principal axes"
 
     def decorate(axes: Any) -> None:
         axes.set_aspect("equal", adjustable="datalim")
