@@ -21,9 +21,9 @@ MODELS: dict[str, dict[str, Any]] = {
     "group": {},
     "flat": {"model": "flat"},
     "flat_gentle": {"model": "flat", **GENTLE},
+    "R16_gentle": {"latent": "R16", **GENTLE},
 }
 MORE_MODELS: dict[str, dict[str, Any]] = {
-    "R16_gentle": {"latent": "R16", **GENTLE},
     "prae": {"model": "prae"},
     "quessard": {"model": "quessard"},
     "group_paper": {"preset": "paper", "seeds": 5},
