@@ -8,7 +8,7 @@ import numpy as np
 import gwm_jax as gwm
 from experiments import harness
 
-SWEEP = {"temperature": [0.1, 0.3, 1.0], "volume_radius": [0.5, 2.0]}
+SWEEP = {"temperature": [0.1, 0.3, 1.0, 3.0], "volume_radius": [0.5, 1.0, 2.0, 4.0]}
 MOMENTA, DISTANCES = (0.0, 0.9), ("l1", "l2")
 _SEARCH_SEEDS = 2
 _FIRST_SEARCH_SEED = 100  # so that the seeds which are reported had no part in the choice
