@@ -41,7 +41,8 @@ _CONTINUOUS_STATES = {
 }
 _IMAGES = {"encoder": "strips", "encoder_width": 128, "learning_rate": 3e-3}
 
-# The paper leaves the temperature, the volume's radius, the momentum and the distance open.
+# The paper leaves the temperature, the volume's radius, the momentum and the distance open. These
+# have the best mean over both worlds in `experiments.paper_search`.
 _PAPER = {
     "steps": 50_000,
     "batch_size": 64,
@@ -52,7 +53,7 @@ _PAPER = {
     "spectral_steps": 0,
     "losses": {"infonce": 1.0, "volume": 1.0, "disentanglement": 1.0},
     "distance": "l2",
-    "volume_radius": 1.0,
+    "volume_radius": 4.0,
     "transition_ramp": 0.0,
     "optimizer": "rmsprop",
     "learning_rate": 1e-4,
