@@ -35,7 +35,8 @@ MORE_MODELS: dict[str, dict[str, Any]] = {
 
 
 def _periods(row: harness.Row) -> str:
-    turns = np.abs(np.array([steps["turn"] for steps in row.get("steps", [])], float))
+    """Each circle's period under the action that turns it most; the others barely turn it."""
+    turns = np.array([np.abs(steps["turn"]).max(axis=0) for steps in row.get("steps", [])])
     return harness.spread((math.tau / turns[turns > 1e-3]).tolist(), 2)
 
 
