@@ -14,13 +14,16 @@ from gwm_jax.config import OBJECT_MODELS
 LIBRARIES = (5, 10, 20, 30)
 HARDER: dict[str, dict[str, Any]] = {"texture": {"background": "texture"}, "shift": {"shift": 3}}
 SCALING = (5, 10, 20, 50, 100)
+# In full, the published slot stage takes two weeks on two cores, and the second stage three hours.
+PAPER_CUT = {"slot_steps": 600, "slot_batch_size": 16, "batch_size": 128}
 
 
 def trained(folder: Path, name: str, options: dict[str, Any], **settings: Any) -> harness.Row:
     """A run's metrics and costs, from a process of its own so that its memory can be measured."""
     if harness.QUICK.value:
         options = options | {"transitions": 3000}
-        settings |= {"seeds": 1, "steps": 2, "config": {"slot_steps": 1, "candidates": 20}}
+        config = settings.get("config", {}) | {"slot_steps": 1, "candidates": 20}
+        settings |= {"seeds": 1, "steps": 2, "config": config}
     return timing.apart(_train, gwm.World(name, **options), folder, settings)
 
 
@@ -103,8 +106,7 @@ def main() -> None:
         results.add(f"table_{name}_{library}_howm", ours, name, 3, library=library)
     for label, options in HARDER.items():
         results.add(f"table_shapes_20_{label}_howm", ours, "shapes", 3, library=20, **options)
-    # The published epochs take hours on a CPU, so both stages are cut to a hundredth.
-    paper = {"preset": "paper", "steps": 20}
+    paper = {"preset": "paper", "config": PAPER_CUT}
     results.add("table_shapes_10_howm_paper_cut", trained, "shapes", {"library": 10}, **paper)
     for model in ("howm", "cswm_n"):
         for library in SCALING[: 1 if is_quick else None]:
