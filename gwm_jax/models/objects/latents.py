@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
 
 from gwm_jax.groups import Euclidean, LatentGroup, Metric, Slots
 
@@ -38,7 +39,7 @@ class AlignedSlots:
         if z.binding is None:
             return features
         binding = jax.lax.stop_gradient(z.binding)
-        return (jnp.linalg.pinv(binding.mT) if self.inverts else binding) @ features
+        return (_pseudo_inverse(binding.mT) if self.inverts else binding) @ features
 
     def flat(self, z: SlotLatent, like: SlotLatent) -> jax.Array:
         """A vector that can be compared with the one for `like` by Euclidean distance."""
@@ -66,3 +67,14 @@ class MatchedSlots(AlignedSlots):
 
     def pairwise_distance(self, a: SlotLatent, b: SlotLatent, metric: Metric = "l2") -> jax.Array:
         return jax.lax.map(lambda one: self.distance(one, b, metric), a)
+
+
+def _pseudo_inverse(matrices: jax.Array) -> jax.Array:
+    """(..., S, N) to (..., N, S), and on a CPU one matrix at a time.
+
+    There, a batched SVD waits in XLA's thread pool for jobs that it gave to the same pool. When
+    as many run at once as there are cores, none ever ends.
+    """
+    single = sequential_vmap(lambda matrix: jnp.linalg.pinv(matrix))
+    in_turn = jnp.vectorize(single, signature="(s,n)->(n,s)")
+    return jax.lax.platform_dependent(matrices, cpu=in_turn, default=jnp.linalg.pinv)
