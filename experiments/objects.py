@@ -14,8 +14,8 @@ from gwm_jax.config import OBJECT_MODELS
 LIBRARIES = (5, 10, 20, 30)
 HARDER: dict[str, dict[str, Any]] = {"texture": {"background": "texture"}, "shift": {"shift": 3}}
 SCALING = (5, 10, 20, 50, 100)
-# In full, the published slot stage takes two weeks on two cores, and the second stage three hours.
-PAPER_CUT = {"slot_steps": 600, "slot_batch_size": 16, "batch_size": 128}
+# In full, the published slot stage takes 15 hours on two cores, and the second stage over one.
+PAPER_CUT = {"slot_steps": 8000, "slot_batch_size": 32, "batch_size": 512}
 
 
 def trained(folder: Path, name: str, options: dict[str, Any], **settings: Any) -> harness.Row:

@@ -94,17 +94,20 @@ def phase_rate(
     from gwm_jax.training import chunk, devices, loop
 
     layout = devices.Layout(len(members(config)))
-    state = chunk.initial_state(phase, variables), loop.member_keys(members(config), 1)
+    state, keys = layout.scatter(
+        (chunk.initial_state(phase, variables), loop.member_keys(members(config), 1))
+    )
     start = time.perf_counter()
     inputs = layout.place(phase.inputs(variables, 0))
     prepared = time.perf_counter() - start
-    arguments = *layout.scatter(state), inputs, np.int32(0), np.int32(length)
+    arguments = state, keys, inputs, np.int32(0), np.int32(length)
     start = time.perf_counter()
-    advance = chunk.compile_chunk(phase, length, layout).lower(*arguments).compile()
-    compiled = time.perf_counter() - start
+    advance = chunk.compile_chunk(phase, length, layout, state, keys, inputs)
+    jax.block_until_ready(advance(*arguments))
+    first = time.perf_counter() - start
     calls = calls_per_second(lambda: jax.block_until_ready(advance(*arguments)), seconds)
     rate = calls * length * layout.members
-    return {"inputs": prepared, "compile": compiled, "rate": rate, "steps": phase.steps}
+    return {"inputs": prepared, "compile": first - 1 / calls, "rate": rate, "steps": phase.steps}
 
 
 def phases(world: Any, settings: dict[str, Any], seconds: float) -> dict[str, Any]:

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from jax.extend import core
 from jax.flatten_util import ravel_pytree
 from jax.sharding import PartitionSpec
 
@@ -29,12 +31,41 @@ def initial_state(phase: Phase, variables: Variables) -> State:
     return State(variables, jax.device_get(start(variables)))
 
 
-def compile_chunk(phase: Phase, length: int, layout: Layout) -> jax.stages.Wrapped:
+def compile_chunk(
+    phase: Phase, length: int, layout: Layout, state: State, keys: jax.Array, inputs: Inputs
+) -> Callable[..., tuple[State, Any]]:
     """A function that takes every member through steps `start` to `stop`, at most `length`.
 
     It maps (state, keys, inputs, start, stop) to the new state and each term's mean, (members,).
     """
+    scanned = _scan_of_updates(phase, length, layout)
+    traced = scanned.trace(state, keys, inputs, np.int32(0), np.int32(length))
+    if jax.default_backend() != "cpu" or not _has_convolution(traced.jaxpr.jaxpr):
+        return scanned
+    # Inside a loop, XLA's CPU kernel for a convolution's gradient is about 20 times slower.
+    single = _scan_of_updates(phase, 1, layout)
 
+    def stepwise(
+        state: State, keys: jax.Array, inputs: Inputs, start: np.int32, stop: np.int32
+    ) -> tuple[State, Any]:
+        each = []
+        for step in np.arange(start, stop, dtype=np.int32):
+            state, terms = jax.block_until_ready(single(state, keys, inputs, step, step + 1))
+            each.append(terms)
+        return state, jax.tree.map(lambda *values: sum(values) / len(values), *each)
+
+    return stepwise
+
+
+def _has_convolution(jaxpr: core.Jaxpr) -> bool:
+    return any(
+        equation.primitive is core.primitives.conv_general_dilated_p
+        or any(map(_has_convolution, core.jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
+
+
+def _scan_of_updates(phase: Phase, length: int, layout: Layout) -> jax.stages.Wrapped:
     def one_member(
         state: State, key: jax.Array, inputs: Inputs, start: jax.Array, stop: jax.Array
     ) -> tuple[State, Any]:
@@ -63,8 +94,9 @@ def compile_chunk(phase: Phase, length: int, layout: Layout) -> jax.stages.Wrapp
         steps = start + jnp.arange(length)
         batches = jax.vmap(lambda step: phase.sample(jax.random.fold_in(key, step), inputs))(steps)
         collections = {name: value for name, value in state.variables.items() if name != "params"}
+        unroll = 0 if length == 1 else 1  # only 0 removes a loop of one trip; True leaves it
         (flat, optimizer, collections), terms = jax.lax.scan(
-            update, (flat, state.optimizer, collections), (steps, batches)
+            update, (flat, state.optimizer, collections), (steps, batches), unroll=unroll
         )
         means = {name: jnp.mean(values, where=steps < stop) for name, values in terms.items()}
         return State(with_trained(flat, collections), optimizer), means

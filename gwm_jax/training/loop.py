@@ -61,13 +61,13 @@ def fit(
                 state = state._replace(optimizer=jax.tree.unflatten(structure, saved["optimizer"]))
             period = phase.refresh_every or phase.steps
             length = math.ceil(period / _chunks_in(period, phase.steps))
-            advance = chunk.compile_chunk(phase, length, layout)
             state, keys = layout.scatter((state, member_keys(members, number)))
-            inputs = None
+            inputs, advance = None, None
             while done < before:
                 start = done - first
                 if inputs is None or start % period == 0:
                     inputs = layout.place(phase.inputs(layout.gather(state.variables), start))
+                advance = advance or chunk.compile_chunk(phase, length, layout, state, keys, inputs)
                 stop = min(start + length, (start // period + 1) * period, phase.steps)
                 state, terms = advance(state, keys, inputs, np.int32(start), np.int32(stop))
                 terms, done = layout.gather(terms), first + stop

@@ -79,3 +79,20 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, saves):
         fit(phases, members, Killed(tmp_path))
     resumed, unbroken = fit(phases, members, Checkpoints(tmp_path)), fit(phases, members)
     jax.tree.map(np.testing.assert_array_equal, resumed, unbroken)
+
+
+def test_a_convolution_which_a_cpu_runs_outside_the_scan_changes_no_update_or_log():
+    plain = counting_phase([1, 2], 83, noise=1)
+
+    def loss(*arguments):
+        outcome = plain.loss(*arguments)
+        return outcome._replace(total=jnp.convolve(outcome.total[None], jnp.ones(1))[0])
+
+    convolved = dataclasses.replace(plain, loss=loss)
+    members = [(0, 0), (1, 0)]
+    (variables, log), (expected, expected_log) = fit([convolved], members), fit([plain], members)
+    np.testing.assert_allclose(variables["params"]["a"], expected["params"]["a"], rtol=1e-6)
+    assert variables["count"].tolist() == [83, 83]
+    for entry, other in zip(log, expected_log, strict=True):
+        assert entry["update"] == other["update"]
+        np.testing.assert_allclose(entry["total"], other["total"], rtol=1e-4)

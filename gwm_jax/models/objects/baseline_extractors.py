@@ -63,7 +63,11 @@ class Monet(Extractor):
             return log_scope + nn.log_sigmoid(-logits), log_scope + nn.log_sigmoid(logits)
 
         rest, taken = nn.scan(
-            take, variable_broadcast="params", split_rngs={"params": False}, length=self.slots - 1
+            take,
+            variable_broadcast="params",
+            split_rngs={"params": False},
+            length=self.slots - 1,
+            unroll=0,  # a CPU is slow at a convolution's gradient inside a loop
         )(self, jnp.zeros_like(features[..., :1]), None)
         log_masks = jnp.concatenate([taken, rest[None]]).swapaxes(0, 1)
         parts = (features[:, None] * jnp.exp(log_masks)).reshape(len(image), self.slots, -1)
