@@ -90,7 +90,7 @@ def whitened(
 ) -> np.ndarray:
     """Features (F, K), orthonormal under the distribution of `rows`. The last is a constant."""
     distinct, counts = np.unique(rows, return_counts=True)
-    share = (counts / counts.sum()).astype(dtype)
+    share: np.ndarray = (counts / counts.sum()).astype(dtype)
     sample: np.ndarray = features[distinct].astype(dtype)
     centre = share @ sample
     sample -= centre
