@@ -15,7 +15,7 @@ LIBRARIES = (5, 10, 20, 30)
 HARDER: dict[str, dict[str, Any]] = {"texture": {"background": "texture"}, "shift": {"shift": 3}}
 SCALING = (5, 10, 20, 50, 100)
 # In full, the published slot stage takes 15 hours on two cores, and the second stage over one.
-PAPER_CUT = {"slot_steps": 8000, "slot_batch_size": 32, "batch_size": 512}
+PAPER_CUT = {"slot_steps": 4000, "slot_batch_size": 32, "batch_size": 256}
 
 
 def trained(folder: Path, name: str, options: dict[str, Any], **settings: Any) -> harness.Row:
