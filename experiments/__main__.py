@@ -22,6 +22,7 @@ NAMES = (
     "more_groups",
     "benchmark",
     "scale",
+    "reading",
 )
 
 

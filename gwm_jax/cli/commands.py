@@ -4,6 +4,7 @@ import ast
 import contextlib
 import dataclasses
 import json
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,12 +84,40 @@ def _define_keys(values: flags.FlagValues) -> None:
 
 
 def _define_data(values: flags.FlagValues, more: str = "") -> None:
-    _define(values, "string", data=f"An .npz, an HDF5 file, a folder, or a Minari id.{more}")
+    _define(
+        values,
+        "string",
+        data=f"An .npz, HDF5, CSV or Parquet file, a folder, or a Minari id.{more}",
+    )
     _define_keys(values)
+    _define(
+        values,
+        "multi_string",
+        columns="ROLE=NAME,... for obs, action, time, episode, state or reward; * matches.",
+        assume="How to read what the log leaves open, as in --assume=action=led_here.",
+    )
 
 
 def _data(values: flags.FlagValues) -> "gwm.Transitions":
-    return gwm.load_data(values.data, keys=values["keys"].value)
+    columns: dict[str, list[str]] = {}
+    for role, names in _assignments("columns", _split_at_names(values.columns)):
+        columns.setdefault(role.strip().lower(), []).extend(names.split(","))
+    assume = dict(_assignments("assume", _split_at_names(values.assume)))
+    return gwm.load_data(values.data, keys=values["keys"].value, columns=columns, assume=assume)
+
+
+def _split_at_names(entries: Sequence[str] | None) -> list[str]:
+    """Parts "obs=x,y,action=a" into its two assignments."""
+    return [each for entry in entries or () for each in re.split(r",(?=\s*\w+=)", entry)]
+
+
+def _inspect(values: flags.FlagValues) -> None:
+    from gwm_jax.data import summary
+
+    _require(values, "data")
+    with process.quietly():  # the table repeats each warning
+        data = _data(values)
+    print("\n".join(f"{topic:<14}{text}" for topic, text in summary.facts(data)))
 
 
 def _define_collect(values: flags.FlagValues, _: Sequence[str]) -> None:
@@ -98,7 +127,7 @@ def _define_collect(values: flags.FlagValues, _: Sequence[str]) -> None:
 
 
 def _collect(values: flags.FlagValues) -> None:
-    from gwm_jax.data.npz import require_new
+    from gwm_jax.data.saving import require_new
     from gwm_jax.envs.workers import exit_on_sigterm
 
     _require(values, "env", "out")
@@ -171,6 +200,9 @@ def _train(values: flags.FlagValues) -> None:
     for name in ("size", "library", "transitions", "seed", "option"):
         if values.data and values[name].present:
             raise InputError(f"--{name} describes a world, so it goes with --env, not --data.")
+    for name in ("columns", "assume"):
+        if values.env and values[name].present:
+            raise InputError(f"--{name} describes a log, so it goes with --data, not --env.")
     try:
         losses = {name: float(weight) for name, weight in _assignments("losses", values.losses)}
     except ValueError as error:
@@ -219,14 +251,14 @@ def _define_encode(values: flags.FlagValues, _: Sequence[str]) -> None:
 
 
 def _encode(values: flags.FlagValues) -> None:
-    from gwm_jax.data import npz
+    from gwm_jax.data import saving
 
     _require(values, "run", "data", "out")
-    npz.require_new(Path(values.out))
+    saving.require_new(Path(values.out))
     data = _data(values)
     process.configure_jax()
     arrays = gwm.encode(values.run, data, seed=values.seed or 0)
-    npz.write(Path(values.out), arrays)
+    saving.write(Path(values.out), arrays)
     print(f"Wrote {', '.join(arrays)} for {len(data)} transitions to {values.out}")
 
 
@@ -288,6 +320,9 @@ def _print_metrics(metrics: dict[str, Any]) -> None:
 
 COMMANDS = {
     "collect": Command("Collect transitions from a world into an .npz.", _define_collect, _collect),
+    "inspect": Command(
+        "Say what a log holds and how it is read.", lambda v, _: _define_data(v), _inspect
+    ),
     "train": Command("Train world models, score them and write a report.", _define_train, _train),
     "evaluate": Command("Score a finished run.", _define_evaluate, _evaluate),
     "encode": Command("Export a data set's latents to an .npz.", _define_encode, _encode),

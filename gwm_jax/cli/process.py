@@ -1,8 +1,10 @@
 """Process-wide options. Only programs set these; the library never does."""
 
+import contextlib
 import logging
 import os
 import sys
+from collections.abc import Iterator
 
 from gwm_jax.errors import InputError
 from gwm_jax.files import cache_folder
@@ -46,3 +48,15 @@ def configure_logging() -> None:
     ours = logging.getLogger("gwm_jax")
     ours.handlers, ours.propagate = [logging.StreamHandler(sys.stderr)], False
     ours.setLevel(logging.INFO)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Holds back our own warnings."""
+    ours = logging.getLogger("gwm_jax")
+    level = ours.level
+    ours.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        ours.setLevel(level)

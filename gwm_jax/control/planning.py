@@ -15,7 +15,7 @@ from gwm_jax.data.splits import infer_kind
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation import geometry, scoring
 from gwm_jax.models.prae import PraeNetwork
-from gwm_jax.models.world_model import WorldModel, as_array
+from gwm_jax.models.world_model import WorldModel, centred
 
 _SAMPLED_ACTIONS = 128
 _HORIZON = 20
@@ -34,7 +34,7 @@ class Policy:
 
     def __call__(self, key: jax.Array, obs: Any, goal_obs: Any) -> jax.Array:
         model = self.search.model
-        obs, goal_obs = (as_array(model.observations, each) for each in (obs, goal_obs))
+        obs, goal_obs = (centred(model.observations, each) for each in (obs, goal_obs))
         if jnp.shape(obs) != model.observations.shape or jnp.shape(obs) != jnp.shape(goal_obs):
             raise InputError(
                 f"The policy takes one observation and one goal, of shape "
@@ -45,7 +45,7 @@ class Policy:
 
 @jax.jit
 def _act(policy: Policy, key: jax.Array, obs: jax.Array, goal_obs: jax.Array) -> jax.Array:
-    encode = policy.search.model.encode
+    encode = policy.search.model.encode_centred
     return policy.stored_actions[policy.search.choose(key, encode(obs), encode(goal_obs))]
 
 
@@ -61,7 +61,7 @@ def planner(model: WorldModel, data: Transitions, *, horizon: int | None = None)
         horizon: the steps that model-predictive control looks ahead. Giving it selects that method.
     """
     model.observations.require(data.frames, "the model")
-    indexed = index(data, model.actions)
+    indexed = index(data, model.actions, model.observations)
     is_small = infer_kind(indexed) == "pairs"
     return plan_over(model, indexed, np.arange(len(data)), is_small, horizon)
 
@@ -76,8 +76,8 @@ def plan_over(
     if actions.is_discrete:
         canonical, stored = np.arange(actions.width), actions.stored()
     else:
-        canonical = data.action[geometry.spread(rows, _SAMPLED_ACTIONS)]
-        stored = canonical.reshape(-1, *actions.shape)
+        sample = data.action[geometry.spread(rows, _SAMPLED_ACTIONS), : actions.width]
+        canonical, stored = actions.canonical(sample), sample.reshape(-1, *actions.shape)
     is_prae = isinstance(model.network, PraeNetwork)
     is_small = is_small and is_point and actions.is_discrete and len(states) <= MAX_PROTOTYPES
     if horizon is None and (is_prae or is_small):

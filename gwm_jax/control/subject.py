@@ -71,7 +71,7 @@ def _from_run(world: World, agent: str, chosen: Mapping[str, Any], run: Path) ->
     _check(config, agent)
     given = worlds.cached_data(world)
     record.observations.require(given.frames, str(run))
-    data = index(given, record.actions)
+    data = index(given, record.actions, record.observations)
     # Nothing is known to be hidden from a model of other data.
     same = config if data.fingerprint == record.data else config.replace({"holdout": 0})
     models = [stored.load(run, seed) for seed in range(config.seeds)]

@@ -1,10 +1,13 @@
 """What a data set's observations and actions are, as a model must remember it."""
 
 import dataclasses
+import math
 from typing import Any, Self
 
 import numpy as np
 
+from gwm_jax.data import precision, spaces
+from gwm_jax.data.transitions import Transitions
 from gwm_jax.errors import InputError
 
 MAX_DISCRETE_ACTIONS = 1024
@@ -18,19 +21,41 @@ class ObservationFormat:
 
     shape: tuple[int, ...]
     parts: tuple[tuple[str, tuple[int, ...]], ...] = ()  # names and shapes, if it packs several
+    # Of the flat observation: (entry, value) to subtract, and (entry, first category, count).
+    offset: tuple[tuple[int, float], ...] = ()
+    categories: tuple[tuple[int, int, int], ...] = ()
 
     @classmethod
     def of(cls, frames: Any) -> Self:
+        """What the shapes alone say."""
         parts = getattr(frames, "parts", {})
         return cls(tuple(frames.shape[1:]), tuple((k, v.shape[1:]) for k, v in parts.items()))
 
+    @classmethod
+    def infer(cls, data: Transitions) -> Self:
+        plain = cls.of(data.frames)
+        table = np.zeros((0, 2), int) if data.obs_categories is None else data.obs_categories
+        categories = tuple(
+            (n, first, count) for n, (first, count) in enumerate(table.tolist()) if count
+        )
+        offset = None if plain.is_image else precision.offset(data.frames)
+        values = enumerate([] if offset is None else offset.tolist())
+        far = tuple((n, value) for n, value in values if value and not table[n : n + 1, 1].any())
+        return dataclasses.replace(plain, offset=far, categories=categories)
+
+    @property
+    def size(self) -> int:
+        """The numbers in one canonical observation."""
+        return math.prod(self.shape) + sum(count - 1 for _, _, count in self.categories)
+
     @property
     def image_part(self) -> "tuple[int, ObservationFormat] | None":
-        """Where the first picture among the parts begins in the packed vector, and its format."""
+        """Where the first picture among the parts begins in a canonical vector, and its format."""
         start = 0
         for _, shape in self.parts:
             if ObservationFormat(shape).is_image:
-                return start, ObservationFormat(shape)
+                extra = sum(count - 1 for entry, _, count in self.categories if entry < start)
+                return start + extra, ObservationFormat(shape)
             start += int(np.prod(shape))
         return None
 
@@ -40,7 +65,8 @@ class ObservationFormat:
 
     def require(self, frames: Any, owner: str) -> None:
         """Refuses frames of another format."""
-        if (given := self.of(frames)) != self:
+        given = self.of(frames)
+        if (given.shape, given.parts) != (self.shape, self.parts):
             raise InputError(
                 f"'obs' has shape {dict(given.parts) or given.shape}, but {owner} was trained on "
                 f"{dict(self.parts) or self.shape}. Store observations as they were in training."
@@ -49,7 +75,7 @@ class ObservationFormat:
     @property
     def is_image(self) -> bool:
         """True for (H, W), (H, W, C) and (C, H, W) with sides of at least 8 and C up to 32."""
-        if len(self.shape) not in (2, 3):
+        if len(self.shape) not in (2, 3) or self.categories:
             return False
         height, width, channels = self.image_shape
         return min(height, width) >= _MIN_IMAGE_SIDE and channels <= _MAX_CHANNELS
@@ -65,10 +91,26 @@ class ObservationFormat:
 
     def canonical(self, obs: Any) -> Any:
         """A batch (B, *shape) as images (B, H, W, C) or vectors (B, D). Takes JAX arrays too."""
-        if isinstance(obs, np.ndarray) and obs.dtype.itemsize == 8:
-            obs = obs.astype(np.float32)  # JAX would wrap large integers round
+        return self.arranged(self.centred(obs))
+
+    def centred(self, obs: Any) -> Any:
+        """Observations (..., *shape) less the offset, and only then in at most 32 bits."""
+        if self.offset:
+            entries, values = zip(*self.offset, strict=True)
+            offset = np.bincount(entries, values, math.prod(self.shape))
+            obs = obs - offset.reshape(self.shape)
+        is_wide = isinstance(obs, np.ndarray | np.generic) and obs.dtype.itemsize == 8
+        return obs.astype(np.float32) if is_wide else obs  # JAX would wrap large integers round
+
+    def arranged(self, obs: Any) -> Any:
+        """`canonical`, of a batch that is already centred."""
         if not self.is_image:
-            return obs.reshape(len(obs), int(np.prod(self.shape)))
+            obs = obs.reshape(len(obs), math.prod(self.shape))
+            if not self.categories:
+                return obs
+            table, listed = np.zeros((obs.shape[1], 2), int), np.array(self.categories)
+            table[listed[:, 0]] = listed[:, 1:]
+            return spaces.one_hot(obs, table)
         if self.channels_first:
             return obs.transpose(0, 2, 3, 1)
         return obs.reshape(len(obs), *self.image_shape)
@@ -80,17 +122,27 @@ class ActionFormat:
 
     shape: tuple[int, ...]
     values: tuple[tuple[float, ...], ...] | None
+    dt: float | None = None  # if actions are rates, the median time that a step takes
+
+    @staticmethod
+    def looks_discrete(data: Transitions) -> bool:
+        """True of categories, of whole numbers in one column, and of one-hot rows."""
+        rows = data.action.reshape(len(data), -1)
+        if data.action_categories is not None:
+            return len(np.unique(rows, axis=0)) <= MAX_DISCRETE_ACTIONS
+        if rows.shape[1] == 1:
+            return bool((rows.astype(float) % 1 == 0).all())
+        return bool(np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all())
 
     @classmethod
-    def infer(cls, action: np.ndarray, kind: str = "auto") -> Self:
-        """Whole numbers in one column, and one-hot rows, are discrete unless `kind` says not."""
+    def infer(cls, data: Transitions, kind: str = "auto") -> Self:
+        """The format of the data's actions. `kind` may overrule `looks_discrete`."""
+        action = data.action
+        if kind == "continuous" or (kind == "auto" and not cls.looks_discrete(data)):
+            return cls(
+                action.shape[1:], None, None if data.dt is None else float(np.median(data.dt))
+            )
         rows = action.reshape(len(action), -1).astype(np.float64)
-        if kind == "auto":
-            is_one_hot = np.isin(rows, (0, 1)).all() and (rows.sum(1) == 1).all()
-            is_label = rows.shape[1] == 1 and (rows % 1 == 0).all()
-            kind = "discrete" if is_label or is_one_hot else "continuous"
-        if kind == "continuous":
-            return cls(action.shape[1:], None)
         # Sorting by the last column first puts one-hot rows in the order of their labels.
         values = np.unique(rows[:, ::-1], axis=0)[:, ::-1]
         if len(values) > MAX_DISCRETE_ACTIONS:
@@ -128,14 +180,23 @@ class ActionFormat:
         is_usable = has_gaps and stored.min() >= 0 and stored.max() < MAX_DISCRETE_ACTIONS
         return tuple(map(int, stored if is_usable else range(self.width)))
 
-    def canonical(self, action: np.ndarray) -> np.ndarray:
-        """Stored actions (N, *shape) as indices (N,), or as float32 (N, A) if continuous."""
+    def amounts(self, canonical: np.ndarray) -> np.ndarray:
+        """Canonical actions, with rates multiplied by their durations: (N,) or (N, A)."""
+        return canonical if self.dt is None else canonical[:, :-1] * canonical[:, -1:]
+
+    def canonical(self, action: np.ndarray, dt: np.ndarray | None = None) -> np.ndarray:
+        """Stored actions (N, *shape) as indices (N,), or as float32 (N, A) if continuous.
+
+        Rates gain a last column: each step's duration `dt` (N,), in median steps.
+        """
         rows = action.reshape(len(action), -1)
         if rows.shape[1] != np.prod(self.shape):
             raise InputError(
                 f"'action' has shape {action.shape[1:]} but the model was trained on "
                 f"{self.shape}; store actions as they were in training."
             )
+        if self.dt is not None:
+            rows = np.column_stack([rows, np.ones(len(rows)) if dt is None else dt / self.dt])
         if self.values is None:
             return rows.astype(np.float32)
         known = {value: index for index, value in enumerate(self.values)}

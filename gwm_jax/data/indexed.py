@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
-from gwm_jax.data.transitions import Frames, Transitions, blocks
+from gwm_jax.data.frames import Frames, blocks
+from gwm_jax.data.transitions import Transitions
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,9 +75,16 @@ class Indexed:
         return 1
 
 
-def index(data: Transitions, actions: ActionFormat | None = None) -> Indexed:
-    """Finds the identical observations in `data`, reading each frame once."""
-    actions = actions or ActionFormat.infer(data.action)
+def index(
+    data: Transitions,
+    actions: ActionFormat | None = None,
+    observations: ObservationFormat | None = None,
+) -> Indexed:
+    """Finds the identical observations in `data`, reading each frame once.
+
+    The formats are those of the model that will read it, if there is one yet.
+    """
+    actions = actions or ActionFormat.infer(data)
     digests = _digests(data.frames)
     _, first_row, state = np.unique(digests, return_index=True, return_inverse=True)
     source, target = (first_row[state[rows]] for rows in (data.obs_index, data.next_index))
@@ -88,17 +96,19 @@ def index(data: Transitions, actions: ActionFormat | None = None) -> Indexed:
     fingerprint = hashlib.sha256(digests[source].tobytes() + digests[target].tobytes())
     for column in (data.action, data.reward, data.terminal, data.episode, data.scene):
         fingerprint.update(b"-" if column is None else column.astype(np.float64).tobytes())
+    if actions.dt and data.dt is not None and np.ptp(data.dt):
+        fingerprint.update(data.dt.astype(np.float64).tobytes())
     return Indexed(
         frames=data.frames,
         source=source.astype(np.int32),
         target=target.astype(np.int32),
-        action=actions.canonical(data.action),
+        action=actions.canonical(data.action, data.dt),
         continues=continues,
         reward=data.reward,
         terminal=data.terminal,
         episode=data.episode,
         scene=data.scene,
-        observations=ObservationFormat.of(data.frames),
+        observations=observations or ObservationFormat.infer(data),
         actions=actions,
         fingerprint=fingerprint.hexdigest()[:16],
     )

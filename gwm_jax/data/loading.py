@@ -1,57 +1,94 @@
-"""Opening a data set in any of the formats that we read."""
+"""Opening a log: its container, then its layout, then the checks."""
 
+import logging
 import os
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from gwm_jax.data import logs, npz, on_disk
+from gwm_jax.data import checks, files, layouts, roles
+from gwm_jax.data.checks.assumptions import Assumptions
+from gwm_jax.data.log import Log
 from gwm_jax.data.transitions import Transitions
 from gwm_jax.errors import InputError, needs_extra
 
+_LOG = logging.getLogger(__name__)
 
-def load_data(path: str | os.PathLike[str], *, keys: Sequence[str] | None = None) -> Transitions:
-    """Reads an .npz, an HDF5 file, a folder of .npy files or a Minari set. See docs/data.md.
+
+def load_data(
+    path: str | os.PathLike[str],
+    *,
+    keys: Sequence[str] | None = None,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    assume: Mapping[str, str | int] | None = None,
+) -> Transitions:
+    """Reads a log as its writer left it. docs/data.md lists the layouts and the checks.
+
+    A fault for which the evidence is clear is mended, with a warning that gives its count.
 
     Args:
-        path: the file or folder, or a Minari id.
+        path: an .npz, HDF5, CSV, TSV or Parquet file; a folder of such files or of .npy files; a
+            LeRobot folder; or a Minari folder or id.
         keys: the entries of dictionary observations to use. By default, all that are numbers.
+        columns: the columns or arrays that have each role, as in `{"obs": "r*", "action": "v,w"}`.
+            The roles are obs, action, time, episode, state, reward, and some rarer ones.
+        assume: how to read what the evidence leaves open, as in `{"action": "led_here"}`.
 
     Raises:
-        InputError: if it is unreadable, holds pickles or bad values, or is too large.
+        InputError: if it is unreadable or too large, holds pickles or bad values, or has two
+            readings that the evidence does not decide between.
+
+    Example:
+        >>> import numpy as np, gwm_jax as gwm
+        >>> np.savez("walk.npz", obs=[[0.0], [1.0], [3.0]], action=[[1.0], [2.0]])
+        >>> gwm.load_data("walk.npz").next_obs.ravel()
+        array([1., 3.])
     """
-    keys = keys.split(",") if isinstance(keys, str) else keys
-    if folder := _minari_folder(Path(path)):
-        with needs_extra("data", f"Reading {path}"):
-            from gwm_jax.data import minari_sets
-        arrays, keys = minari_sets.read(folder, keys), None
-    else:
-        arrays = _read(Path(path), keys)
+    assumed, held = Assumptions.of(assume or {}), []  # type: ignore[var-annotated]
+    choice = roles.choose(keys, columns)
     try:
-        return logs.interpret({name: a for name, a in arrays.items() if a is not None}, keys)
+        data = checks.mend(_read(Path(path), choice, held), assumed).transitions()
     except InputError as error:
-        raise InputError(
-            f"{path} (which holds {', '.join(arrays) or 'no arrays'}): {error}"
-        ) from error
+        if not held:
+            raise
+        holds = textwrap.shorten(", ".join(held), 300, placeholder=" ...")
+        raise InputError(f"{path} (which holds {holds}): {error}") from error
+    for note in data._reading.notes if data._reading else ():
+        if note.is_mend:
+            _LOG.warning(note.text)
+    return data
 
 
-def _read(path: Path, keys: Sequence[str] | None) -> dict[str, Any]:
-    if path.is_dir():
-        return on_disk.read(path, keys)
-    if path.suffix.lower() not in (".h5", ".hdf5"):
-        return npz.read(path, keys)
-    with needs_extra("data", f"Reading {path}"):
-        from gwm_jax.data import hdf5
-    return hdf5.read(path, keys)
+def _read(path: Path, choice: roles.Choice, held: list[str]) -> Log:
+    """Adds the names of the arrays to `held` as soon as they are known, for messages."""
+    if (path / "meta" / "info.json").is_file():
+        held.append("a LeRobot data set")
+        with needs_extra("data", f"Reading {path}"):
+            from gwm_jax.data.layouts import lerobot
+        return lerobot.read(path, choice)
+    if folder := _minari_folder(path):
+        if not (folder / "metadata.json").is_file():  # before 0.5, that was in the HDF5 file
+            return _read(folder / "main_data.hdf5", choice, held)
+        held.append("a Minari data set")
+        with needs_extra("data", f"Reading {path}"):
+            from gwm_jax.data.layouts import minari_sets
+        return minari_sets.read(folder, choice)
+    contents = files.open_path(path)
+    held.extend(contents.pieces[0] or ["no arrays"])
+    return layouts.interpret(contents, choice)
 
 
 def _minari_folder(path: Path) -> Path | None:
-    """The folder with Minari's metadata.json, if `path` is a Minari set's folder or its id."""
+    """The folder with Minari's files, if `path` is a Minari set's id, folder or HDF5 file."""
     if not path.exists():
-        path = (
-            Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser() / path
-        )
+        root = os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")
+        path = Path(root).expanduser() / path
     elif path.name == "main_data.hdf5":
-        path = path.parent
-    has_metadata = (each for each in (path / "data", path) if (each / "metadata.json").is_file())
-    return None if any(path.glob("*.npy")) else next(has_metadata, None)
+        return path.parent if (path.parent / "metadata.json").is_file() else None
+    for folder in (path / "data", path):
+        is_minari = (folder / "main_data.hdf5").is_file() or (
+            (folder / "metadata.json").is_file() and (folder / "0").is_dir()
+        )
+        if is_minari:
+            return folder
+    return None

@@ -1,12 +1,15 @@
 """Observations with named parts, such as a picture and a vector."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from gwm_jax.data import precision
+from gwm_jax.data.frames import Frames, finite_rows
 from gwm_jax.errors import InputError
 
 
@@ -54,16 +57,38 @@ class Packed:
         shapes = [part.shape for part in self.parts.values()]
         return shapes[0][0], sum(math.prod(shape[1:]) for shape in shapes)
 
-    @property
+    @functools.cached_property
     def dtype(self) -> np.dtype:
-        return np.dtype(np.float32)
+        is_far = any(precision.offset(part) is not None for part in self.parts.values())
+        return np.dtype(np.float64 if is_far else np.float32)
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         flat = []
         for part in self.parts.values():
             chosen = part[rows]
             flat.append(chosen.reshape(*chosen.shape[: chosen.ndim + 1 - len(part.shape)], -1))
-        return np.concatenate(flat, axis=-1, dtype=np.float32)
+        return np.concatenate(flat, axis=-1, dtype=self.dtype)
 
     def records(self) -> np.ndarray:
         return gather("frames", {name: part[:] for name, part in self.parts.items()})
+
+
+def is_in_memory(frames: Frames) -> bool:
+    each = frames.parts.values() if isinstance(frames, Packed) else [frames]
+    return all(type(part) is np.ndarray for part in each)
+
+
+def take(frames: Frames, rows: np.ndarray) -> Frames:
+    """These rows of `frames`, with any parts kept apart."""
+    if isinstance(frames, Packed):
+        return Packed({name: part[rows] for name, part in frames.parts.items()})
+    return frames[rows]
+
+
+def without_nan(frames: Frames) -> Frames:
+    """Frames in memory, with zeros for what is not finite. The caller knows those to be unused."""
+    if isinstance(frames, Packed):
+        return Packed({name: without_nan(part) for name, part in frames.parts.items()})
+    if isinstance(frames, np.ndarray) and not finite_rows(frames).all():
+        return np.where(np.isfinite(frames), frames, 0)
+    return frames

@@ -1,14 +1,18 @@
 """Observations made of the last few frames, for worlds that one frame does not determine."""
 
 import dataclasses
+import functools
+import math
 from typing import Any
 
 import numpy as np
 
+from gwm_jax.data import precision
 from gwm_jax.data.formats import ObservationFormat
+from gwm_jax.data.frames import Frames
 from gwm_jax.data.indexed import index
 from gwm_jax.data.parts import Packed
-from gwm_jax.data.transitions import Frames, Transitions
+from gwm_jax.data.transitions import Transitions
 from gwm_jax.errors import InputError
 
 
@@ -23,14 +27,15 @@ class _Stacks:
     def shape(self) -> tuple[int, ...]:
         return (len(self.history), *self[:1].shape[1:])
 
-    @property
+    @functools.cached_property
     def dtype(self) -> np.dtype:
-        return self.frames.dtype
+        is_wide = self.frames.dtype.itemsize == 8 and precision.offset(self.frames) is None
+        return np.dtype(np.float32) if is_wide else self.frames.dtype
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         observations = ObservationFormat(tuple(self.frames.shape[1:]))
-        parts = [observations.canonical(self.frames[column]) for column in self.history[rows].T]
-        return np.concatenate(parts, axis=-1)
+        parts = [observations.arranged(self.frames[column]) for column in self.history[rows].T]
+        return np.concatenate(parts, axis=-1, dtype=self.dtype)
 
 
 def _stacks(frames: Frames, history: np.ndarray) -> Frames:
@@ -56,7 +61,7 @@ def stack_frames(data: Transitions, count: int) -> Transitions:
     run = np.append(0, np.cumsum(~continues[:-1]))
     before = np.arange(len(data)) + run
     rows, first = np.zeros((2, before[-1] + 2), np.int64)
-    rows[before], rows[before + 1] = data.obs_index, data.next_index
+    rows[before + 1], rows[before] = data.next_index, data.obs_index
     first[before] = first[before + 1] = before[np.searchsorted(run, run)]
     history = np.maximum(np.c_[: len(rows)] - np.arange(count)[::-1], first[:, None])
     state = data.replace().state
@@ -65,4 +70,13 @@ def stack_frames(data: Transitions, count: int) -> Transitions:
         obs_index=before,
         next_index=before + 1,
         state=None if state is None else state[rows],
+        obs_categories=_stacked_categories(data, count),
     )
+
+
+def _stacked_categories(data: Transitions, count: int) -> np.ndarray | None:
+    if data.obs_categories is None:
+        return None
+    sizes = [math.prod(shape) for _, shape in ObservationFormat.of(data.frames).parts]
+    tables = np.split(data.obs_categories, np.cumsum(sizes[:-1], dtype=int))
+    return np.concatenate([np.tile(table, (count, 1)) for table in tables])

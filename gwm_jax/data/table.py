@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gwm_jax.data.frames import blocks
 from gwm_jax.data.indexed import Indexed
-from gwm_jax.data.transitions import blocks
 
 
 class Table(NamedTuple):

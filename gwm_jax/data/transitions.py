@@ -1,39 +1,38 @@
 """A data set as the user gives it, checked."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Protocol, runtime_checkable
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from gwm_jax.data import parts
+from gwm_jax.data.frames import Frames, finite_rows, is_lazy, not_finite
 from gwm_jax.errors import InputError
 
 # The arrays with one row for each transition, in either layout.
-_COLUMNS = ("action", "reward", "terminal", "episode", "scene")
-_BLOCK_NUMBERS = 2**23
+_COLUMNS = ("action", "reward", "terminal", "episode", "scene", "dt")
+_CATEGORIES = ("obs_categories", "action_categories")
+_MAX_CATEGORIES = 2**16
 _Observations = npt.ArrayLike | Mapping[str, npt.ArrayLike]
 
 
-@runtime_checkable
-class Frames(Protocol):
-    """Observations (F, ...) that need not be in memory: an array, or anything indexed like one."""
+class Note(NamedTuple):
+    """One sentence on how a log was read."""
 
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype: ...
-
-    def __getitem__(self, rows: Any, /) -> np.ndarray: ...
+    text: str
+    is_mend: bool = False  # the log had a fault, so the user is warned
 
 
-def blocks(frames: Frames, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
-    """The chosen frames (all, by default) in order, a few megabytes at a time."""
-    rows = np.arange(frames.shape[0]) if rows is None else rows
-    size = max(1, _BLOCK_NUMBERS // max(1, int(np.prod(frames.shape[1:]))))
-    for start in range(0, len(rows), size):
-        yield frames[rows[start : start + size]]
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How a file became transitions."""
+
+    layout: str
+    roles: Mapping[str, tuple[str, ...]]  # the arrays or columns that each role was read from
+    ignored: tuple[str, ...]
+    notes: tuple[Note, ...] = ()
 
 
 class Transitions:
@@ -45,7 +44,12 @@ class Transitions:
 
     `action` is (N,) integers or (N, A) floats. `reward`, `terminal`, `episode` and `scene` are (N,)
     and optional. The true `state` is read only by evaluation: it is (N, ...) with `next_state`
-    beside pairs, and (F, ...) beside frames.
+    beside pairs, and (F, ...) beside frames. `dt` (N,) is the time that each step took, and makes a
+    continuous action a rate.
+
+    `obs_categories` (D, 2) marks the entries of a flat observation that are categories: each row is
+    the first category and their count, or zeros for a plain number. `action_categories` (A, 2) says
+    the same of an action, and makes it discrete.
 
     Observations may be a dictionary of arrays, of which one may be an image. They are read back as
     flat vectors, and a model takes them in either form.
@@ -69,12 +73,16 @@ class Transitions:
         scene: npt.ArrayLike | None = None,
         state: npt.ArrayLike | None = None,
         next_state: npt.ArrayLike | None = None,
+        dt: npt.ArrayLike | None = None,
+        obs_categories: npt.ArrayLike | None = None,
+        action_categories: npt.ArrayLike | None = None,
     ) -> None:
         self.action = numbers("action", action)
         count = len(self.action)
         if self.action.ndim > 2:
             raise InputError(f"'action' has shape {self.action.shape}; make it (N,) or (N, A).")
         self._is_pairs = frames is None
+        self._reading: Reading | None = None
         self.frames: Frames
         if frames is None:
             self.frames = _joined("obs", obs, "next_obs", next_obs, count)
@@ -82,8 +90,7 @@ class Transitions:
         elif obs is not None or next_obs is not None:
             raise InputError("The data has both 'frames' and 'obs' or 'next_obs'; keep one layout.")
         else:
-            is_lazy = isinstance(frames, Frames) and not hasattr(frames, "__array__")
-            self.frames = frames if is_lazy else numbers("frames", frames)  # type: ignore[assignment]
+            self.frames = frames if is_lazy(frames) else numbers("frames", frames)  # type: ignore[assignment]
             self.obs_index = _row_numbers("obs_index", obs_index, count, self.frames.shape[0])
             self.next_index = _row_numbers("next_index", next_index, count, self.frames.shape[0])
         if self.frames.dtype.names:
@@ -93,13 +100,19 @@ class Transitions:
         self.terminal = None if terminal is None else _column("terminal", terminal, count) != 0
         self.episode = None if episode is None else _column("episode", episode, count)
         self.scene = None if scene is None else _column("scene", scene, count)
+        self.dt = None if dt is None else _durations(dt, count)
+        self.obs_categories = _categories("obs", obs_categories, self.frames.shape)
+        self.action_categories = _categories("action", action_categories, self.action.shape)
         self.state: np.ndarray | None = None
         self.next_state: np.ndarray | None = None
-        if self._is_pairs and (state is not None or next_state is not None):
+        if self._is_pairs and next_state is not None:
             both = _joined("state", state, "next_state", next_state, count)
             self.state, self.next_state = both[:count], both[count:]
+        elif self._is_pairs and state is not None:
+            self.state = numbers("state", state, count)
         elif state is not None:
-            self.state = numbers("state", state, self.frames.shape[0], per="frame")
+            # The state of a frame that begins no step may be unknown.
+            self.state = numbers("state", state, self.frames.shape[0], "frame", self.obs_index)
 
     def __len__(self) -> int:
         return len(self.action)
@@ -119,17 +132,16 @@ class Transitions:
 
     def replace(self, **arrays: Any) -> "Transitions":
         """A copy with these arrays changed, in the frames layout. Frames are shared."""
-        kept: dict[str, Any] = {
-            name: getattr(self, name) for name in (*_COLUMNS, "frames", "obs_index", "next_index")
-        }
-        states = [part for part in (self.state, self.next_state) if part is not None]
-        kept["state"] = np.concatenate(states) if states else None
+        names = (*_COLUMNS, *_CATEGORIES, "frames", "obs_index", "next_index", "state")
+        kept: dict[str, Any] = {name: getattr(self, name) for name in names}
+        if self._is_pairs and self.state is not None:
+            kept["state"] = states_by_frame(self.state, self.next_state)
         return Transitions(**kept | arrays)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The arrays by name, in the layout that was given: `Transitions(**data.arrays())`."""
         layout = ("obs", "next_obs") if self._is_pairs else ("obs_index", "next_index")
-        names = (*layout, *_COLUMNS, "state", "next_state")
+        names = (*layout, *_COLUMNS, *_CATEGORIES, "state", "next_state")
         arrays = {name: value for name in names if (value := getattr(self, name)) is not None}
         if isinstance(self.frames, parts.Packed):
             frames = self.frames.records()
@@ -138,12 +150,41 @@ class Transitions:
         return arrays if self._is_pairs else {"frames": self.frames[:], **arrays}
 
 
-def numbers(name: str, value: Any, length: int | None = None, per: str = "action") -> np.ndarray:
-    """`value` as an array, if it has rows of finite numbers (and `length` of them)."""
+def states_by_frame(state: np.ndarray, next_state: np.ndarray | None) -> np.ndarray:
+    """The true state of each frame of N pairs, (2N, ...), with NaN where it is unknown."""
+    return np.concatenate(
+        [state, np.full(state.shape, np.nan) if next_state is None else next_state]
+    )
+
+
+def as_pairs(data: Transitions) -> Transitions:
+    """`data` in the pairs layout. Frames on disk stay there, so they may keep the other."""
+    pairs, count = data.replace(), len(data)
+    rows = np.append(data.obs_index, data.next_index)
+    if not np.array_equal(rows, np.arange(data.frames.shape[0])):
+        if not parts.is_in_memory(data.frames):
+            return pairs
+        pairs.frames = parts.take(data.frames, rows)
+        pairs.obs_index, pairs.next_index = np.arange(count), np.arange(count, 2 * count)
+    if pairs.state is not None:
+        pairs.state, after = np.split(pairs.state[rows], 2)
+        pairs.next_state = after if finite_rows(after).all() else None
+    pairs._is_pairs = True
+    return pairs
+
+
+def numbers(
+    name: str,
+    value: Any,
+    length: int | None = None,
+    per: str = "action",
+    used: np.ndarray | None = None,
+) -> np.ndarray:
+    """`value` as an array, if it has (`length`) rows of numbers, and the `used` ones are finite."""
     if value is None:
         raise InputError(
-            f"The data has no '{name}'. Give obs, action and next_obs (with both or neither of "
-            "state and next_state), or frames, action, obs_index and next_index."
+            f"The data has no '{name}'. Give obs, action and next_obs, or frames, action, "
+            "obs_index and next_index."
         )
     array = parts.gather(name, value) if isinstance(value, Mapping) else np.asarray(value)
     if array.dtype.names:
@@ -155,12 +196,9 @@ def numbers(name: str, value: Any, length: int | None = None, per: str = "action
         raise InputError(f"'{name}' has shape {array.shape}; it needs at least one row of numbers.")
     if length is not None and len(array) != length:
         raise InputError(f"'{name}' has {len(array)} rows; it needs one for each {per}, {length}.")
-    if array.dtype.kind == "f":
-        finite = np.concatenate([np.isfinite(b).reshape(len(b), -1).all(1) for b in blocks(array)])
-        if not finite.all():
-            raise InputError(
-                f"'{name}' has NaN or infinity in row {np.argmin(finite)}; mend or drop that row."
-            )
+    wrong = np.flatnonzero(~finite_rows(array))
+    if len(wrong := wrong if used is None else np.intersect1d(wrong, used)):
+        raise not_finite(f"'{name}'", wrong[0])
     return array
 
 
@@ -173,11 +211,37 @@ def _joined(name: str, value: Any, next_name: str, next_value: Any, length: int)
             f"'{name}' has shape {before.shape} but '{next_name}' has {after.shape}; "
             "store both alike."
         )
-    # In two precisions the same state would look like two.
-    if before.dtype.kind == after.dtype.kind == "f":
-        precision = min(before.dtype, after.dtype, key=lambda dtype: dtype.itemsize)
-        return np.concatenate([before, after], dtype=precision)
-    return np.concatenate([before, after])
+    return np.concatenate([before, after], dtype=common_type(before.dtype, after.dtype))
+
+
+def common_type(*types: np.dtype) -> np.dtype:
+    """Of floats, the coarsest: in two precisions the same state would look like two."""
+    if all(each.kind == "f" for each in types):
+        return min(types, key=lambda each: each.itemsize)
+    return np.result_type(*types)
+
+
+def _durations(value: Any, length: int) -> np.ndarray:
+    dt = _column("dt", value, length)
+    if (dt <= 0).any():
+        raise InputError(f"'dt' is {dt.min()} in row {dt.argmin()}; a step takes a time above 0.")
+    return dt
+
+
+def _categories(role: str, value: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+    if value is None:
+        return None
+    name, wanted = f"{role}_categories", (int(np.prod(shape[1:])), 2)
+    table = numbers(name, value).astype(np.int64)
+    if table.shape != wanted or table[:, 1].min() < 0:
+        raise InputError(
+            f"'{name}' must be {wanted}: each entry's first category, and their count."
+        )
+    if table[:, 1].sum() > _MAX_CATEGORIES:
+        raise InputError(
+            f"'{role}' has {table[:, 1].sum()} categories, over the limit of {_MAX_CATEGORIES}."
+        )
+    return table
 
 
 def _column(name: str, value: Any, length: int) -> np.ndarray:

@@ -39,6 +39,7 @@ class Graph(NamedTuple):
 def graph_of(table: Table, rows: np.ndarray, actions: ActionFormat) -> Graph:
     """The graph of these rows alone."""
     source, target, action = table.source[rows], table.target[rows], table.action[rows]
+    action = actions.amounts(action)
     repeats = len(table.states(rows)) < len(rows) / 2
     has_runs = not repeats and np.mean(source[1:] == target[:-1]) > 1 - 1 / _LONG_RUN
     is_wide = table.frames.ndim > 2 or table.frames.shape[1] > _WIDE

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import scipy.cluster.hierarchy
 
-from gwm_jax.data.formats import ObservationFormat
-from gwm_jax.data.transitions import blocks
+from gwm_jax.data.frames import blocks
+from gwm_jax.data.thumbnails import pooled
 
 _MAX_FEATURES = 1024
 _RANDOM_FEATURES = 384
@@ -18,25 +18,9 @@ def coarse(frames: np.ndarray, side: int) -> np.ndarray:
     """(F, D): vectors as they are, or images (F, H, W, C) averaged down to about `side` cells."""
     if frames.ndim != 4:
         return frames.reshape(len(frames), -1)
-    return np.concatenate([_pooled(block, side) for block in blocks(frames)]).reshape(
+    return np.concatenate([pooled(block, side) for block in blocks(frames)]).reshape(
         len(frames), -1
     )
-
-
-def thumbnails(block: np.ndarray, observations: ObservationFormat) -> np.ndarray:
-    """A canonical batch with its pictures made small."""
-    if observations.image_part:
-        start, image = observations.image_part
-        before, pixels, after = np.split(block, [start, start + math.prod(image.shape)], axis=1)
-        return np.hstack(
-            [coarse(image.canonical(pixels.reshape(-1, *image.shape)), 16), before, after]
-        )
-    return _pooled(block, 16) if observations.is_image else block
-
-
-def _pooled(images: np.ndarray, side: int) -> np.ndarray:
-    rows, columns = (np.arange(0, n, math.ceil(n / side)) for n in images.shape[1:3])
-    return np.add.reduceat(np.add.reduceat(images, rows, 1, np.float32), columns, 2)
 
 
 def with_levels(features: np.ndarray) -> np.ndarray:

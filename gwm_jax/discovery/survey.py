@@ -9,6 +9,7 @@ from gwm_jax.data import Transitions
 from gwm_jax.data.formats import ActionFormat
 from gwm_jax.data.indexed import Indexed, index
 from gwm_jax.data.table import tabulate
+from gwm_jax.data.thumbnails import thumbnails
 from gwm_jax.discovery import circles, features, reckoning, start
 from gwm_jax.discovery.circles import Graph
 from gwm_jax.discovery.modes import Mode
@@ -33,7 +34,7 @@ def discover(data: Transitions, *, actions: str | None = None) -> dict[str, Any]
     """
     if actions not in (None, "auto", "discrete", "continuous"):
         raise InputError(f"actions is {actions!r}; choose discrete or continuous.")
-    indexed = index(data, ActionFormat.infer(data.action, actions or "auto"))
+    indexed = index(data, ActionFormat.infer(data, actions or "auto"))
     return survey(indexed, np.arange(len(indexed)))
 
 
@@ -41,7 +42,7 @@ def survey(data: Indexed, rows: np.ndarray) -> dict[str, Any]:
     """`discover`, from these rows alone."""
     observations, actions = data.observations, data.actions
     data = data.subset(rows[: reckoning.MAX_TRANSITIONS if observations.has_pixels else _MAX_ROWS])
-    table = tabulate(data, lambda block: features.thumbnails(block, observations))
+    table = tabulate(data, lambda block: thumbnails(block, observations))
     graph = circles.graph_of(table, np.arange(len(data)), actions)
     modes = circles.find_circles(graph, None)
     is_smooth = len(graph.features) > len(graph.source) / 2
@@ -49,7 +50,7 @@ def survey(data: Indexed, rows: np.ndarray) -> dict[str, Any]:
     traced = [(graph.features[:, : len(r) - 1] @ r[:-1] + r[-1]) @ [1, 1j] for r in rings]
     free, doubt = _rest(graph, modes, traced, observations.has_pixels)
 
-    gain = 1 if actions.is_discrete else circles.action_gain(data.action)
+    gain = 1 if actions.is_discrete else circles.action_gain(actions.amounts(data.action))
     found = [_describe(mode.turns * gain, mode.residual, actions) for mode in modes]
     found += [{"period": None, "actions": [], "turns": [], "residual": None} for _ in rings]
     if not found and not free:

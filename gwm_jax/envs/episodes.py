@@ -1,12 +1,13 @@
 """Rolling out environments, and joining what they give into data sets."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gwm_jax.data import Transitions
+from gwm_jax.data.transitions import as_pairs
 
 
 class Episode(NamedTuple):
@@ -17,6 +18,7 @@ class Episode(NamedTuple):
     action: np.ndarray
     reward: np.ndarray
     terminal: np.ndarray
+    categories: Mapping[str, Any]  # the arguments of `Transitions` that name them
 
 
 def play(env: Any, actions: Iterable[Any], **reset: Any) -> Episode:
@@ -31,21 +33,25 @@ def play(env: Any, actions: Iterable[Any], **reset: Any) -> Episode:
         if terminated or truncated:
             break
     state = None if states[0] is None else np.stack(states)
-    return Episode(np.stack(frames), state, *map(np.array, zip(*steps, strict=True)))
+    action, reward, terminal = map(np.array, zip(*steps, strict=True))
+    return Episode(
+        np.stack(frames), state, action, reward, terminal, getattr(env, "categories", {})
+    )
 
 
 def random_episode(env: Any, seed: int, number: int, length: int) -> Episode:
     """A uniformly random policy's episode, which depends on `seed` and `number` alone."""
     start_seed, policy_seed = np.random.SeedSequence([seed, number]).generate_state(2).tolist()
     env.action_space.seed(policy_seed)
-    return play(env, (env.action_space.sample() for _ in range(length)), seed=start_seed)
+    stored = getattr(env, "stored_action", lambda action: action)
+    return play(env, (stored(env.action_space.sample()) for _ in range(length)), seed=start_seed)
 
 
 def every_pair(env: Any) -> Transitions:
     """One transition for each state and action of a `FiniteEnv`."""
     pairs = list(itertools.product(env.states(), range(env.action_space.n)))
     steps = (play(env, [action], options={"state": state}) for state, action in pairs)
-    return as_pairs(join(steps, len(pairs)), drop=("episode",))
+    return as_pairs(join(steps, len(pairs)).replace(episode=None))
 
 
 def join(episodes: Iterator[Episode], transitions: int) -> Transitions:
@@ -59,11 +65,12 @@ def join(episodes: Iterator[Episode], transitions: int) -> Transitions:
         length = min(len(episode.action), transitions - count)
         frames[filled : filled + length + 1] = episode.frames[: length + 1]
         state = None if episode.state is None else episode.state[: length + 1]
-        kept.append(Episode(frames[:0], state, *(column[:length] for column in episode[2:])))
+        steps = {n: getattr(episode, n)[:length] for n in ("action", "reward", "terminal")}
+        kept.append(episode._replace(frames=frames[:0], state=state, **steps))
         count, filled = count + length, filled + length + 1
         if count == transitions:
             break
-    _, states, actions, rewards, terminals = zip(*kept, strict=True)
+    _, states, actions, rewards, terminals, categories = zip(*kept, strict=True)
     number = np.repeat(np.arange(len(kept)), list(map(len, actions)))
     reward, terminal = np.concatenate(rewards), np.concatenate(terminals)
     has_task = reward.any() or terminal.any()
@@ -76,13 +83,5 @@ def join(episodes: Iterator[Episode], transitions: int) -> Transitions:
         terminal=terminal if has_task else None,
         episode=number,
         state=None if states[0] is None else np.concatenate(states),
+        **categories[0],
     )
-
-
-def as_pairs(data: Transitions, drop: tuple[str, ...] = ()) -> Transitions:
-    """Data in the frames layout, in the pairs layout and without the arrays named in `drop`."""
-    arrays = data.arrays() | {"obs": data.obs, "next_obs": data.next_obs}
-    if data.state is not None:
-        arrays |= {"state": data.state[data.obs_index], "next_state": data.state[data.next_index]}
-    drop += ("frames", "obs_index", "next_index")
-    return Transitions(**{name: array for name, array in arrays.items() if name not in drop})

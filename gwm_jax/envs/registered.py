@@ -1,14 +1,14 @@
 """Any environment in Gymnasium's registry, in the form that the collectors take."""
 
+import functools
 import importlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 
-from gwm_jax.data import parts
+from gwm_jax.data import parts, spaces
 from gwm_jax.errors import InputError
 
 
@@ -23,29 +23,62 @@ def make(name: str, options: Mapping[str, Any], others: Sequence[str]) -> gymnas
             f"Cannot make the world {name!r}: {error} Choose from {', '.join(others)}, or give a "
             "Gymnasium id, as MODULE:ID if a module registers it."
         ) from error
-    if isinstance(env.action_space, spaces.Dict | spaces.Tuple):
+    try:
+        return _AsArrays(env, options.get("keys"))
+    except BaseException:
         env.close()
-        raise InputError(f"The actions of {name!r} are {env.action_space}. Wrap it to take arrays.")
-    return _AsArrays(env, options.get("keys"))
+        raise
 
 
 class _AsArrays(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Discrete observations become one-hot, and dictionaries one record with a field a key."""
+    """Discrete observations become one-hot, and dictionaries one record with a field a key.
+
+    `step` takes an action as the environment does, or as a data set stores it.
+    """
 
     def __init__(self, env: gymnasium.Env[Any, Any], keys: Sequence[str] | None) -> None:
         super().__init__(env)
-        self._keys = keys
+        if any(space.shape is None for _, space in spaces.leaves(env.action_space)):
+            raise InputError(f"The actions are {env.action_space}. Wrap it to take numbers.")
+        self._keys, self._actions = keys, spaces.Actions(env.action_space)
+        self._parts = dict(spaces.leaves(env.observation_space))
+
+    @functools.cached_property
+    def categories(self) -> dict[str, Any]:
+        as_stored = {
+            name: gymnasium.spaces.flatten_space(space) if _is_discrete(space) else space
+            for name, space in self._parts.items()
+        }
+        return {
+            "obs_categories": spaces.observation_categories(as_stored, self._keys),
+            "action_categories": self._actions.categories,
+        }
+
+    def stored_action(self, action: Any) -> np.ndarray:
+        return self._actions.stored({n: [x] for n, x in spaces.values(self.action_space, action)})[
+            0
+        ]
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         obs, _ = self.env.reset(**options)
         return self._observation(obs), self._info()
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if not self._actions.is_plain and not isinstance(action, Mapping | tuple):
+            action = self._actions.native(np.ravel(action))
         obs, reward, terminated, truncated, _ = self.env.step(action)
         return self._observation(obs), reward, terminated, truncated, self._info()
 
     def _observation(self, obs: Any) -> np.ndarray:
-        return parts.gather("obs", dict(_leaves(self.observation_space, obs)), self._keys)[0, ...]
+        rows = {}
+        for name, value in spaces.values(self.observation_space, obs):
+            space = self._parts[name]
+            is_one_hot = _is_discrete(space)
+            rows[name] = np.array(
+                [gymnasium.spaces.flatten(space, value) if is_one_hot else value],
+                np.uint8 if is_one_hot else None,
+            )
+        return parts.gather("obs", rows, self._keys)[0, ...]
 
     def _info(self) -> dict[str, Any]:
         """Gymnasium's classic control worlds keep their true state in an attribute."""
@@ -53,11 +86,5 @@ class _AsArrays(gymnasium.Wrapper[Any, Any, Any, Any]):
         return {"state": state.astype(float)} if state.dtype.kind in "iuf" else {}
 
 
-def _leaves(space: Any, value: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, value[key], f"{name}/{key}".lstrip("/"))
-    elif isinstance(space, spaces.Discrete):
-        yield name, np.array([spaces.flatten(space, value)], np.uint8)
-    else:
-        yield name, np.array([value])
+def _is_discrete(space: Any) -> bool:
+    return isinstance(space, gymnasium.spaces.Discrete)

@@ -14,7 +14,8 @@ from typing import Any
 import tqdm
 
 from gwm_jax.data import Transitions, load_data, save_data
-from gwm_jax.data.logs import MAX_BYTES
+from gwm_jax.data.limits import MAX_BYTES
+from gwm_jax.data.transitions import as_pairs
 from gwm_jax.envs import episodes as rollouts
 from gwm_jax.envs.workers import exit_on_sigterm, in_order
 from gwm_jax.errors import InputError, needs_extra
@@ -150,7 +151,7 @@ class World:
         bar = tqdm.tqdm(total=self.transitions, desc="collect", disable=not progress or None)
         with bar, contextlib.closing(self._episodes(bar)) as episodes:
             data = rollouts.join(episodes, self.transitions)
-        return data if self._kind.is_slow else rollouts.as_pairs(data)
+        return data if self._kind.is_slow else as_pairs(data)
 
     def _episodes(self, bar: Any = None) -> Any:
         """Random episodes, without end."""
@@ -205,7 +206,7 @@ def cached_data(world: World, progress: bool = False) -> Transitions:
     path = cache_folder() / "data" / f"{world.name}-{name}.npz"
     if path.exists():
         _LOG.info("Reusing the data in %s", path)
-        return load_data(path)
+        return load_data(path, assume={"checks": "off"})
     data = world.collect(progress=progress)
     if not path.exists():
         save_data(data, path)

@@ -94,7 +94,7 @@ def constants(
         bias = found.readout[-1] + centre @ found.readout[:-1]
         values["readout"] = {"weights": weights, "bias": bias}
     if not data.actions.is_discrete:
-        gain = action_gain(table.action[rows])
+        gain = action_gain(data.actions.amounts(table.action[rows]))
         values["rescale_action"] = {"centre": 0 * gain, "gain": gain}
     return jax.tree.map(lambda leaf: leaf.astype(np.float32), values)
 

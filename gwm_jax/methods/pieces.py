@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from gwm_jax.data.frames import blocks
 from gwm_jax.data.indexed import Indexed
-from gwm_jax.data.transitions import blocks
 
 
 class Pieces(NamedTuple):

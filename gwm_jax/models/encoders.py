@@ -129,7 +129,7 @@ def build(config: Config, observations: ObservationFormat) -> tuple[nn.Module, S
         start, image = observations.image_part
         encoder, inner = build(config, image)
         shrink = ShrinkPart(inner.block, inner.columns_first, start=start, image=image)
-        example = jax.ShapeDtypeStruct((1, *observations.shape), jnp.float32)
+        example = jax.ShapeDtypeStruct((1, observations.size), jnp.float32)
         shape = jax.eval_shape(shrink.picture, example).shape[1:]
         return MixedEncoder(encoder, shape, config.encoder_width), shrink
     if config.encoder not in ("mlp", "strips", "paper_cnn"):

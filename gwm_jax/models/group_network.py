@@ -117,7 +117,9 @@ class GroupNetwork(Network):
         return self.space.from_raw(self.readout(x, raw) if self.reads_rings else raw, projection)
 
     def delta(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return self.step(features, self._action_vector(action))
+        step, moves = self.step(features, self._action_vector(action))
+        # A rate's step is that of the median duration, times this one's.
+        return step if self.actions.dt is None else step * action[:, -1:], moves
 
     def __call__(self, obs: jax.Array, action: jax.Array) -> Any:
         z = self.encode(obs)
@@ -126,4 +128,4 @@ class GroupNetwork(Network):
     def _action_vector(self, action: jax.Array) -> jax.Array:
         if self.actions.is_discrete:
             return jax.nn.one_hot(action, self.actions.width)
-        return self.rescale_action(action)
+        return self.rescale_action(action[:, : self.actions.width])

@@ -36,17 +36,21 @@ class WorldModel:
 
     def encode(self, obs: ArrayLike | Mapping[str, ArrayLike]) -> Any:
         """The latents (..., D) of observations (..., *shape)."""
-        obs = as_array(self.observations, obs)
+        return self.encode_centred(centred(self.observations, obs))
+
+    def encode_centred(self, obs: jax.Array) -> Any:
+        """Internal: `encode`, after `centred`."""
         leading = _leading_axes("Observations", obs.shape, self.observations.shape)
-        batch = self.observations.canonical(obs.reshape(-1, *self.observations.shape))
+        batch = self.observations.arranged(obs.reshape(-1, *self.observations.shape))
         return _with_leading(self.call("encode", batch), leading)
 
-    def predict(self, z: Any, action: ArrayLike) -> Any:
+    def predict(self, z: Any, action: ArrayLike, dt: ArrayLike | None = None) -> Any:
         """The latents after `action`, which broadcasts against the leading axes of `z`.
 
         An action that the data never had is an error or, if it is being traced, gives NaN.
+        If the data had times, `dt` is how long the action is held; by default, the median step.
         """
-        return self._on_pairs("predict", z, action)
+        return self._on_pairs("predict", z, action, dt=dt)
 
     def reward(self, z: Any, action: ArrayLike) -> jax.Array:
         """The predicted reward (...,), if the model was trained on rewards."""
@@ -65,8 +69,19 @@ class WorldModel:
             raise InputError(f"This model has no {name} head. Train on data that records it.")
         return name
 
-    def _on_pairs(self, method: str, z: Any, action: ArrayLike, *options: Any) -> Any:
+    def _on_pairs(
+        self, method: str, z: Any, action: ArrayLike, *options: Any, dt: ArrayLike | None = None
+    ) -> Any:
         canonical, is_known = self._canonical(action)
+        if self.actions.dt is not None:
+            share = jnp.asarray(
+                1.0 if dt is None else jnp.asarray(dt) / self.actions.dt, jnp.float32
+            )
+            is_known, share = jnp.broadcast_arrays(is_known, share)
+            canonical = jnp.broadcast_to(canonical, (*share.shape, self.actions.width))
+            canonical = jnp.concatenate([canonical, share[..., None]], axis=-1)
+        elif dt is not None:
+            raise InputError("dt is for a model of continuous actions, trained on data with times.")
         z_leading = jax.tree.leaves(z)[0].shape[: -self.network.latent_rank]
         leading = jnp.broadcast_shapes(z_leading, is_known.shape)
         z = jax.tree.map(lambda leaf: _as_batch(leaf, len(z_leading), leading), z)
@@ -96,19 +111,25 @@ class WorldModel:
         return jnp.argmax(matches, axis=-1), is_known
 
 
-def as_array(observations: ObservationFormat, obs: Any) -> jax.Array:
-    """Stored observations on the device. A dictionary of parts is packed as the data's were."""
-    if not isinstance(obs, Mapping):
-        is_wide = isinstance(obs, np.ndarray) and obs.dtype.itemsize == 8
-        return jnp.asarray(obs.astype(np.float32) if is_wide else obs)
-    if not observations.parts or any(name not in obs for name, _ in observations.parts):
-        wanted = dict(observations.parts) or f"one array of shape {observations.shape}"
-        raise InputError(f"The observation has the keys {list(obs)}, but the model takes {wanted}.")
-    flat = []
-    for name, shape in observations.parts:
-        part = jnp.asarray(obs[name], jnp.float32)
-        flat.append(part.reshape(*_leading_axes(repr(name), part.shape, shape), math.prod(shape)))
-    return jnp.concatenate(flat, axis=-1)
+def centred(observations: ObservationFormat, obs: Any) -> jax.Array:
+    """Stored observations on the device, less their offset. Parts are packed as the data's were."""
+    is_traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(obs))
+    xp: Any = jnp if is_traced else np  # NumPy keeps float64 until the offset is gone
+    if isinstance(obs, Mapping):
+        if not observations.parts or any(name not in obs for name, _ in observations.parts):
+            wanted = dict(observations.parts) or f"one array of shape {observations.shape}"
+            raise InputError(
+                f"The observation has the keys {list(obs)}, but the model takes {wanted}."
+            )
+        flat = []
+        for name, shape in observations.parts:
+            part = xp.asarray(obs[name], float if observations.offset else np.float32)
+            leading = _leading_axes(repr(name), part.shape, shape)
+            flat.append(part.reshape(*leading, math.prod(shape)))
+        obs = xp.concatenate(flat, axis=-1)
+    obs = xp.asarray(obs)
+    _leading_axes("Observations", obs.shape, observations.shape)
+    return jnp.asarray(observations.centred(obs))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -18,7 +18,12 @@ from gwm_jax.training.checkpoints import Log
 
 
 def write(
-    folder: Path, config: Config, metrics: Mapping[str, Any], log: Log, exhibit: Exhibit
+    folder: Path,
+    config: Config,
+    metrics: Mapping[str, Any],
+    log: Log,
+    exhibit: Exhibit,
+    facts: list[tuple[str, str]],
 ) -> None:
     """Writes a training run's page into `folder`."""
     kind = object_pictures if config.model in OBJECT_MODELS else group_pictures
@@ -33,6 +38,7 @@ def write(
         [*pictures, Picture("Training", caption, curves.figure(log))],
         config=dataclasses.asdict(config),
         metrics=metrics,
+        facts=facts,
         tables=summary.main_tables(metrics),
         hint=summary.hint(metrics),
         discovery=summary.discovery_lines(metrics["discovery"]) if "discovery" in metrics else [],

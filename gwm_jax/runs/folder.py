@@ -14,7 +14,7 @@ from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
 from gwm_jax.files import PARTIAL_SUFFIX, write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LOCK = ".lock"
 
 
@@ -34,16 +34,10 @@ class Record:
     @classmethod
     def read(cls, folder: Path) -> Self:
         with _stored(folder) as stored:
-            values, parts = stored["actions"]["values"], stored["observations"].get("parts", ())
             return cls(
                 Config(**stored["config"]),
-                ObservationFormat(
-                    tuple(stored["observations"]["shape"]),
-                    tuple((name, tuple(shape)) for name, shape in parts),
-                ),
-                ActionFormat(
-                    tuple(stored["actions"]["shape"]), values and tuple(map(tuple, values))
-                ),
+                ObservationFormat(**_as_tuples(stored["observations"])),
+                ActionFormat(**_as_tuples(stored["actions"])),
                 stored["data"],
                 stored["plugins"],
             )
@@ -67,6 +61,12 @@ class ControlRecord:
     def read(cls, folder: Path) -> Self:
         with _stored(folder) as stored:
             return cls(stored["control"])
+
+
+def _as_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_tuples(each) for name, each in value.items()}
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 @contextlib.contextmanager

@@ -79,7 +79,7 @@ def prepare(
         raise InputError(f"data is a {type(source).__name__}; pass gwm.load_data(path) or a World.")
     with _supply(source, asked, progress) as (supply, capacity):
         first = as_seen(supply(0), asked)
-        data = index(first, ActionFormat.infer(first.action, asked.actions))
+        data = index(first, ActionFormat.infer(first, asked.actions))
         config = recipes.resolve(data, chosen)
         if config.online_rounds > config.steps:
             raise InputError(f"online_rounds is {config.online_rounds}; keep it within the steps.")
@@ -99,7 +99,7 @@ def prepare(
         @functools.lru_cache(maxsize=1)
         def at(round_: int) -> Round:
             given = as_seen(supply(round_), config) if round_ else first
-            now = index(given, data.actions) if round_ else data
+            now = index(given, data.actions, data.observations) if round_ else data
             return Round(given, now, splits_of(now, config))
 
         described = arguments.describe(plugins)

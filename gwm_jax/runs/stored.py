@@ -115,7 +115,7 @@ def evaluate(
         config = config.replace({"seeds": 1, "first_seed": first, "holdout": holdout, "sweep": {}})
     data = as_seen(data, config)
     record.observations.require(data.frames, "the run")
-    indexed = index(data, record.actions)
+    indexed = index(data, record.actions, record.observations)
     if indexed.fingerprint == record.data:
         splits = splits_of(indexed, config)
     else:
@@ -144,7 +144,7 @@ def encode(
     record, models = _load_models(Path(run), Plugins(latent, encoder))
     model, seen = _pick(models, seed), as_seen(data, record.config)
     record.observations.require(seen.frames, "the run")
-    indexed, rows = index(seen, record.actions), np.arange(len(data))
+    indexed, rows = index(seen, record.actions, record.observations), np.arange(len(data))
     both = scoring.encode_frames(model, indexed, np.append(indexed.source, indexed.target))
     latents = {"z": scoring.take(both, rows), "next_z": scoring.take(both, len(data) + rows)}
     latents["predicted"] = scoring.roll_out(model, indexed, latents["z"], rows, 1)

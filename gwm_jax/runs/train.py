@@ -14,7 +14,7 @@ import numpy as np
 
 from gwm_jax import groups
 from gwm_jax.config import Config
-from gwm_jax.data import Transitions
+from gwm_jax.data import Transitions, summary
 from gwm_jax.data.indexed import Indexed
 from gwm_jax.data.views import as_seen
 from gwm_jax.envs import World
@@ -99,6 +99,8 @@ def train(
     with prepare(data, chosen, plugins, progress) as setup:
         if path and is_first_process():
             folder.check(path, setup.record)
+        for line in summary.in_brief(data) if isinstance(data, Transitions) else ():
+            _LOG.info(line)
         _announce(setup.record.config, setup.at(0).data)
         plan = setup.plan()
         writes = path if is_first_process() else None
@@ -118,7 +120,8 @@ def train(
             models, metrics = _judge(setup, last, stacked, log)
             if writes:
                 tour = worlds.tour(data) if isinstance(data, World) else None
-                _store(writes, setup.record.config, last, models, metrics, log, tour)
+                facts = summary.facts(data if isinstance(data, Transitions) else last.given)
+                _store(writes, setup.record.config, last, models, metrics, log, tour, facts)
     return Run(dataclasses.asdict(setup.record.config), metrics, log, path, models)
 
 
@@ -152,6 +155,7 @@ def _store(
     metrics: dict[str, Any],
     log: Log,
     tour: Transitions | None,
+    facts: list[tuple[str, str]],
 ) -> None:
     """Writes the results. metrics.json goes last, as it marks the run as finished."""
     from gwm_jax.report import page, sweeps  # matplotlib takes a second to import
@@ -161,7 +165,7 @@ def _store(
         save_tree(path / "model", kept)
     tour = tour and as_seen(tour, config)
     exhibit = page.Exhibit(models[0], last.given, last.data, last.splits[0], tour)
-    page.write(path, config, metrics, log, exhibit)
+    page.write(path, config, metrics, log, exhibit, facts)
     if config.sweep:
         sweeps.write(path, metrics)
     folder.write_json(path / "metrics.json", metrics)

@@ -60,7 +60,7 @@ def test_empty_and_truncated_files(tmp_path, lattice, kept):
 
 def test_size_is_checked_before_loading(tmp_path, lattice, monkeypatch):
     np.savez_compressed(tmp_path / "big.npz", **lattice([40]))
-    monkeypatch.setattr("gwm_jax.data.logs.MAX_BYTES", 10_000)
-    monkeypatch.setattr(np.lib.npyio.NpzFile, "__getitem__", None)
+    monkeypatch.setattr("gwm_jax.data.limits.MAX_BYTES", 10_000)
+    monkeypatch.setattr(np.lib.format, "read_array", None)
     with pytest.raises(gwm.InputError, match="over the limit"):
         gwm.load_data(tmp_path / "big.npz")

@@ -44,12 +44,12 @@ def test_faults_are_named(library_file):
     path = library_file[0]
     with h5py.File(path, "r+") as file:
         file["3/obs"][4, 0, 0, 0] = np.nan
-    with pytest.raises(gwm.InputError, match=r"'/3/obs' .* NaN or infinity in row 4"):
+    with pytest.raises(gwm.InputError, match=r"'3/obs'.* NaN or infinity in row 4"):
         gwm.train(gwm.load_data(path))
     path = path.with_name("other.h5")
     with h5py.File(path, "w") as file:
         file["0/obs"] = np.zeros((2, 3))
-    with pytest.raises(gwm.InputError, match="no '/0/next_obs'"):
+    with pytest.raises(gwm.InputError, match="no 'action'"):
         gwm.load_data(path)
     path = path.with_name("cut.h5")
     path.write_bytes(library_file[0].read_bytes()[:5000])

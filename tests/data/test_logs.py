@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.data import logs
+from gwm_jax.data import limits
 
 EPISODES, STEPS = 3, 4
 _RNG = np.random.default_rng(0)
@@ -105,7 +105,7 @@ def test_keys_choose_among_the_parts_of_an_observation(tmp_path):
 
 def test_hdf5_past_the_limit_is_refused_unread(tmp_path):
     with h5py.File(tmp_path / "huge.h5", "w") as file:
-        file.create_dataset("observations", (logs.MAX_BYTES // 1000 + 1, 1000), np.uint8)
+        file.create_dataset("observations", (limits.MAX_BYTES // 1000 + 1, 1000), np.uint8)
     with pytest.raises(gwm.InputError, match="over the limit of 8 GiB"):
         gwm.load_data(tmp_path / "huge.h5")
 

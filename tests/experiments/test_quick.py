@@ -22,6 +22,7 @@ ROWS = {
     "more_groups": "rank_passage_flat",
     "benchmark": "command_help",
     "scale": "seeds_8",
+    "reading": "inspect_csv_1000000_by_12",
 }
 
 

@@ -1,0 +1,56 @@
+"""A time column: how long each step took, and the gaps that no step spans."""
+
+import numpy as np
+
+from gwm_jax.data.checks.assumptions import Assumptions
+from gwm_jax.data.checks.sketch import Sketch
+from gwm_jax.data.frames import not_finite
+from gwm_jax.data.log import Log, following
+from gwm_jax.errors import InputError
+
+# A gap is longer than both so many median steps, and so many upper quartiles.
+_GAP_MEDIANS, _GAP_QUARTILES = 5.0, 4.0
+_EVEN = 1e-3  # steps that differ by less than this share differ by rounding
+_FEW = 0.3
+
+
+def check(log: Log, sketch: Sketch, _: Assumptions) -> Log:
+    if "time" not in log.by_frame or "dt" in log.by_row:
+        return log
+    stored = log.by_frame["time"]
+    time = stored.astype(float)
+    start, end = time[log.source], time[log.target]
+    if not np.isfinite(start).all():
+        raise not_finite("'time'", log.row[np.argmin(np.isfinite(start))])
+    goes_on = ~log.is_last & ~sketch.is_broken(log)
+    dt = np.where(np.isnan(end) & goes_on, following(start), end) - start
+    is_timed = log.is_kept & np.isfinite(dt)
+    inner = dt[is_timed & ~log.is_flagged]
+    if not len(inner) or not sketch.is_in_order(log):
+        return log.noting("The times are ignored, as the rows do not follow each other.")
+    if np.mean(inner < 0) > 1 - _FEW:
+        raise InputError("Time runs backwards in most rows. Sort them oldest first.")
+    if log.form != "stream" and np.mean(inner <= 0) > _FEW:
+        return log.noting("The times are ignored, as they often stand still or go back.")
+    if np.mean(inner <= 0) > _FEW:
+        raise InputError(
+            "Time stands still or goes back in many rows. Sort the rows by episode and time, store "
+            "time more finely, or give no time, with --columns=time=."
+        )
+
+    median, upper = np.quantile(inner[inner > 0], [0.5, 0.75])
+    longest = max(_GAP_MEDIANS * median, _GAP_QUARTILES * upper)
+    is_gap = is_timed & ((dt <= 0) | (dt > longest))
+    usual = dt[is_timed & ~is_gap]
+    rounding = 2 * np.spacing(np.nanmax(np.abs(stored))) if stored.dtype.kind == "f" else 0
+    is_even = np.ptp(usual) <= _EVEN * median + rounding
+    if log.form == "pairs":
+        # Its next observation was recorded, so only the step's duration is unknown.
+        is_timed, is_gap = is_timed & ~is_gap, is_gap & False
+    why = f"across a gap in time of over {longest:.3g}, or across a step back in time"
+    log = log.cut(is_gap & (log.is_flagged == 0), why)
+    if not is_even and log.by_row["action"].dtype.kind == "f":
+        log = log.cut(
+            log.is_kept & ~is_timed, "whose duration is unknown, as no row follows", False
+        )
+    return log.with_columns(dt=np.where(is_timed & ~is_gap & ~is_even, dt, float(f"{median:.9g}")))

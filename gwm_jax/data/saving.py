@@ -1,0 +1,35 @@
+"""Writing data sets as .npz files."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from gwm_jax.data.transitions import Transitions
+from gwm_jax.errors import InputError
+from gwm_jax.files import atomic_writer
+
+
+def save_data(data: Transitions, path: str | os.PathLike[str]) -> None:
+    """Writes an .npz atomically. The same data always gives the same bytes.
+
+    Raises:
+        InputError: if `path` exists.
+    """
+    # Frames that are not held in memory are pictures, which pack well.
+    write(Path(path), data.arrays(), is_packed=not isinstance(data.frames, np.ndarray))
+
+
+def write(path: Path, arrays: Mapping[str, np.ndarray], is_packed: bool = False) -> None:
+    """Writes a new .npz atomically."""
+    require_new(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_writer(path) as file:
+        (np.savez_compressed if is_packed else np.savez)(file, allow_pickle=False, **arrays)
+
+
+def require_new(path: Path) -> None:
+    """Refuses to go on if writing `path` would lose a file."""
+    if path.exists():
+        raise InputError(f"{path} already exists. Choose another name, or delete it first.")
