@@ -1,15 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test quick lint
 
 demo: .venv/has-envs
 	$(BIN)/gwm train --env=minigrid --seeds=8 --out=runs/demo
 
 # The tests spend most of their time compiling, so LLVM is asked for less.
-test: export XLA_FLAGS += --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes
+test quick: export XLA_FLAGS += --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes
 test: lint
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist=worksteal
+
+# Between commits: what trains no model for long, and starts no other process.
+QUICK := tests/data tests/losses tests/metrics tests/models tests/training tests/layout \
+	tests/groups/test_values.py tests/cli tests/runs/test_damage.py \
+	tests/test_docs.py tests/test_formats.py tests/test_guest.py tests/test_public_surface.py
+
+quick: lint
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist=worksteal -m "not slow" $(QUICK)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -24,5 +32,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/has-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[envs,data,dev]'
+	$(BIN)/pip install --quiet --editable '.[envs,data,tensorboard,dev]'
 	touch $@

@@ -3,7 +3,6 @@
 Run it alone on the machine, with the `benchmark` extra installed.
 """
 
-import dataclasses
 import importlib.util
 import os
 import tempfile
@@ -16,8 +15,6 @@ import numpy as np
 
 import gwm_jax as gwm
 from experiments import harness, timing, watching
-from gwm_jax.methods import objects
-from gwm_jax.methods.base import Plugins
 from gwm_jax.runs.setup import prepare
 from gwm_jax.training.phase import Inputs
 
@@ -37,7 +34,7 @@ def _runs_of_frames(inputs: Inputs, batch: Any) -> tuple[np.ndarray, ...]:
 
 
 def _slots(inputs: Inputs, batch: Any) -> tuple[np.ndarray, ...]:
-    frames, action = objects.gather(inputs.own, batch, 1)
+    frames, action = inputs.own.gather(batch, 1)
     return *frames, np.array(action, np.int64)
 
 
@@ -98,17 +95,17 @@ def _our_step(name: str, seconds: float) -> harness.Row:
     jax.config.update("jax_enable_compilation_cache", False)
     workload = WORKLOADS[name]
     world = workload.world.replace(transitions=workload.transitions)
-    with prepare(world, {"seeds": workload.seeds}, Plugins()) as setup:
-        variables, phases = setup.plan()
+    with prepare(world, {"seeds": workload.seeds}) as setup:
+        variables, phases = setup.training()
     config, phase = setup.record.config, next(p for p in phases if p.name == "main")
-    row = timing.phase_rate(phase, variables, config, workload.chunk, seconds)
+    row = timing.phase_rate(phase, variables, setup.settings.members, workload.chunk, seconds)
     inputs = phase.inputs(variables, 0)
     variables, own = jax.tree.map(lambda leaf: leaf[0], (variables, inputs.own))
     inputs = jax.tree.map(jax.numpy.asarray, Inputs(inputs.shared, own))
     batches = [phase.sample(jax.random.key(n), inputs) for n in range(16)]
     port = timing.Port(
         workload.port,
-        dataclasses.asdict(config),
+        dict(config),
         variables,
         [jax.tree.map(np.array, workload.gather(inputs, batch)) for batch in batches],
         float(phase.loss(variables, batches[0], inputs, jax.numpy.ones(())).total),

@@ -8,9 +8,6 @@ from experiments import harness
 from experiments.small_worlds import MODELS
 from gwm_jax.cli import process
 from gwm_jax.envs import world as worlds
-from gwm_jax.methods.base import Plugins
-from gwm_jax.report import group_pictures
-from gwm_jax.report.exhibit import Exhibit
 from gwm_jax.runs.setup import prepare
 
 
@@ -18,10 +15,9 @@ def drawn(folder: Path, results: harness.Results, world: gwm.World, **options: A
     """Trains one seed, and stores each picture of its report as a file."""
     options |= {"steps": 2} if harness.QUICK.value else {}
     run = gwm.train(world, out=folder, progress=True, **options)
-    with prepare(world, run.config, Plugins()) as setup:
-        given, data, splits = setup.at(0)
-        exhibit = Exhibit(run.model(), given, data, splits[0], worlds.tour(world))
-        pictures = group_pictures.pictures(setup.record.config, exhibit)
+    with prepare(world, {"model": run.config["model"]}) as setup:
+        trained = setup.trained([run.model()])._replace(tour=worlds.tour(world))
+        pictures = setup.settings.method.pictures(trained)
         for kind, picture in zip(("moves", "states", "trajectory"), pictures, strict=False):
             results.save(picture.figure, f"{folder.name}_{kind}")
     return run.metrics

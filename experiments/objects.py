@@ -9,13 +9,14 @@ from matplotlib.figure import Figure
 
 import gwm_jax as gwm
 from experiments import harness, timing
-from gwm_jax.config import OBJECT_MODELS
 
 LIBRARIES = (5, 10, 20, 30)
 HARDER: dict[str, dict[str, Any]] = {"texture": {"background": "texture"}, "shift": {"shift": 3}}
 SCALING = (5, 10, 20, 50, 100)
 # In full, the published slot stage takes 15 hours on two cores, and the second stage over one.
 PAPER_CUT = {"slot_steps": 4000, "slot_batch_size": 32, "batch_size": 256}
+
+_BASELINES = ("cswm_n", "cswm_k", "cswm_k_copied", "cwm_n", "monet_bm")
 
 
 def trained(folder: Path, name: str, options: dict[str, Any], **settings: Any) -> harness.Row:
@@ -112,7 +113,7 @@ def main() -> None:
         for library in SCALING[: 1 if is_quick else None]:
             results.add(f"cost_{model}_{library}", cost, model, library)
     for name, library in worlds:
-        for model in OBJECT_MODELS[1:]:
+        for model in _BASELINES:
             results.add(f"table_{name}_{library}_{model}", baseline, name, library, model, results)
     results.save(_cost_figure(results.rows), "cost")
     results.publish(

@@ -85,40 +85,36 @@ def _gigabytes(usage: Any) -> float:
 
 
 def phase_rate(
-    phase: Any, variables: Any, config: Any, length: int, seconds: float
+    phase: Any, variables: Any, members: Any, length: int, seconds: float
 ) -> dict[str, float]:
     """Seed-steps a second, by the trainer's own chunk of `length` steps, and its compile time."""
     import jax
 
-    from gwm_jax.methods.base import members
-    from gwm_jax.training import chunk, devices, loop
+    from gwm_jax.training import chunk, devices
 
-    layout = devices.Layout(len(members(config)))
-    state, keys = layout.scatter(
-        (chunk.initial_state(phase, variables), loop.member_keys(members(config), 1))
-    )
+    placement = devices.Placement(len(members))
+    state, keys = placement.scatter((chunk.initial_state(phase, variables), members.keys(1)))
     start = time.perf_counter()
-    inputs = layout.place(phase.inputs(variables, 0))
+    inputs = placement.place(phase.inputs(variables, 0))
     prepared = time.perf_counter() - start
     arguments = state, keys, inputs, np.int32(0), np.int32(length)
     start = time.perf_counter()
-    advance = chunk.compile_chunk(phase, length, layout, state, keys, inputs)
+    advance = chunk.compile_chunk(phase, length, placement, state, keys, inputs)
     jax.block_until_ready(advance(*arguments))
     first = time.perf_counter() - start
     calls = calls_per_second(lambda: jax.block_until_ready(advance(*arguments)), seconds)
-    rate = calls * length * layout.members
+    rate = calls * length * placement.members
     return {"inputs": prepared, "compile": first - 1 / calls, "rate": rate, "steps": phase.steps}
 
 
 def phases(world: Any, settings: dict[str, Any], seconds: float) -> dict[str, Any]:
     """`phase_rate` for each phase of a run."""
-    from gwm_jax.methods.base import Plugins
     from gwm_jax.runs.setup import prepare
 
-    with prepare(world, settings, Plugins()) as setup:
-        variables, each = setup.plan()
-    config = setup.record.config
-    return {"phases": {p.name: phase_rate(p, variables, config, 2, seconds) for p in each}}
+    with prepare(world, settings) as setup:
+        variables, each = setup.training()
+    members = setup.settings.members
+    return {"phases": {p.name: phase_rate(p, variables, members, 2, seconds) for p in each}}
 
 
 def in_torch(port: Port, is_compiled: bool, seconds: float) -> dict[str, float]:

@@ -6,10 +6,8 @@ from typing import Any
 
 import gwm_jax as gwm
 from gwm_jax.evaluation import scores
-from gwm_jax.methods.base import Plugins, members
 from gwm_jax.runs.setup import prepare
-from gwm_jax.runs.stored import models_of
-from gwm_jax.training.loop import fit
+from gwm_jax.training.loop import Chunk, fit
 
 
 def curve(
@@ -23,23 +21,23 @@ def curve(
     The clock includes the start and compilation, and stops for scoring.
     """
     entries: list[dict[str, Any]] = []
-    with prepare(source, settings, Plugins()) as setup:
-        config, (_, data, splits), began = setup.record.config, setup.at(0), time.perf_counter()
-        variables, phases = setup.plan()
+    with prepare(source, settings) as setup:
+        trained, began = setup.trained([]), time.perf_counter()
+        variables, phases = setup.training()
         phases = phases[: [phase.name for phase in phases].index("main") + 1]
-        before = sum(phase.steps for phase in phases[:-1])
 
-        def observe(update: int, variables: Any) -> None:
+        def observe(chunk: Chunk) -> None:
             nonlocal began
-            step, now = update - before, time.perf_counter()
-            if step * points < (len(entries) + 1) * config.steps:
+            step, now = chunk.entry["step"], time.perf_counter()
+            is_due = step * points >= (len(entries) + 1) * phases[-1].steps
+            if chunk.entry["phase"] != "main" or not is_due:
                 return
             entries.append({"step": step, "seconds": now - began})
-            models = models_of(setup.record, setup.plugins, variables)
+            current = trained._replace(models=setup.models(chunk.variables()))
             for part in parts:
-                rows = [getattr(split, part) for split in splits]
-                entries[-1][part] = scores.ranking(models, config, data, rows, part)[0]
+                rows = [getattr(split, part) for split in trained.splits]
+                entries[-1][part] = scores.ranking(current, rows, part)[0]
             began += time.perf_counter() - now
 
-        fit(phases, variables, members(config), observe=observe)
+        fit(gwm.methods.Training(variables, phases), setup.settings.members, observe=observe)
     return entries

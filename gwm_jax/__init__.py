@@ -7,23 +7,27 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gwm_jax import groups, losses, metrics
-    from gwm_jax.control.agents import run_agent
+    from gwm_jax import control, groups, losses, methods, metrics
     from gwm_jax.control.planning import planner
     from gwm_jax.data import Transitions, load_data, save_data
-    from gwm_jax.discovery.survey import discover
+    from gwm_jax.discovery.discover import discover
     from gwm_jax.envs import World
     from gwm_jax.errors import InputError
+    from gwm_jax.evaluation.nearest import nearest_frames
     from gwm_jax.models.world_model import WorldModel
+    from gwm_jax.runs.agents import run_agent
+    from gwm_jax.runs.progress import Progress
     from gwm_jax.runs.stored import Run, encode, evaluate, load
     from gwm_jax.runs.train import train
 
 __all__ = [
     "InputError",
+    "Progress",
     "Run",
     "Transitions",
     "World",
     "WorldModel",
+    "control",
     "discover",
     "encode",
     "evaluate",
@@ -31,7 +35,9 @@ __all__ = [
     "load",
     "load_data",
     "losses",
+    "methods",
     "metrics",
+    "nearest_frames",
     "planner",
     "run_agent",
     "save_data",
@@ -40,17 +46,19 @@ __all__ = [
 
 _HOMES = {
     "InputError": "errors",
+    "Progress": "runs.progress",
     "Run": "runs.stored",
     "Transitions": "data",
     "World": "envs",
     "WorldModel": "models.world_model",
-    "discover": "discovery.survey",
+    "discover": "discovery.discover",
     "encode": "runs.stored",
     "evaluate": "runs.stored",
     "load": "runs.stored",
     "load_data": "data",
+    "nearest_frames": "evaluation.nearest",
     "planner": "control.planning",
-    "run_agent": "control.agents",
+    "run_agent": "runs.agents",
     "save_data": "data",
     "train": "runs.train",
 }

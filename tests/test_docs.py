@@ -1,18 +1,17 @@
 """The manual's reference is complete and its links lead somewhere. test_wheel runs its examples."""
 
-import dataclasses
 import re
 from pathlib import Path
 
 import gwm_jax as gwm
-from gwm_jax.config import Config
+from gwm_jax.settings import TABLE
 
 ROOT = Path(__file__).parents[1]
 
 
 def test_the_reference_names_every_setting_and_public_name():
     text = (ROOT / "docs" / "reference.md").read_text()
-    names = [field.name for field in dataclasses.fields(Config)] + gwm.__all__
+    names = [*TABLE, *gwm.__all__, *gwm.methods.__all__, *gwm.control.__all__]
     names += gwm.groups.__all__ + gwm.losses.__all__ + gwm.metrics.__all__
     assert [n for n in names if f"`{n}`" not in text and f"--{n}" not in text] == []
 

@@ -1,5 +1,6 @@
 """Files of each released format version still open. Never change or remake these fixtures."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,10 @@ import pytest
 import gwm_jax as gwm
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "v1"
+VERSION_2 = VERSION_1.with_name("v2")
 
 
-@pytest.mark.parametrize("name", ["ring", "objects"])
+@pytest.mark.parametrize("name", ["ring", pytest.param("objects", marks=pytest.mark.slow)])
 def test_a_stored_run_scores_its_stored_data_as_it_did(name):
     stored = gwm.evaluate(VERSION_1 / name)
     again = gwm.evaluate(VERSION_1 / name, gwm.load_data(VERSION_1 / f"{name}.npz"))
@@ -23,3 +25,38 @@ def test_a_stored_model_keeps_its_turn():
     model = gwm.load(VERSION_1 / "ring")
     z = model.encode(np.eye(7))
     np.testing.assert_allclose(model.group.distance(model.predict(z, 1), z), 2 * np.pi / 7, 1e-4)
+
+
+def test_a_stored_model_predicts_as_it_did():
+    model = gwm.load(VERSION_1 / "ring")
+    with np.load(VERSION_1 / "predictions.npz") as stored:
+        np.testing.assert_allclose(
+            model.predict(model.encode(np.eye(7)), 1), stored["ring"], atol=1e-5
+        )
+
+
+def test_an_unfinished_run_goes_on_to_the_end_that_it_would_have_had(tmp_path):
+    folder = shutil.copytree(VERSION_1 / "unfinished", tmp_path / "run[1]*")
+    seen, config = [], {"spectral_steps": 4, "encoder_width": 4, "step_width": 4}
+    options = {"steps": 8, "config": config, "losses": {"reward": 0, "termination": 0}}
+    gwm.train(
+        gwm.load_data(VERSION_1 / "ring.npz"), "S1", out=folder, callback=seen.append, **options
+    )
+    assert [now.update for now in seen] == [8, 9, 10, 11, 12]
+    model = gwm.load(folder)
+    with np.load(VERSION_1 / "predictions.npz") as stored:
+        predicted = model.predict(model.encode(np.eye(7)), 1)
+        assert model.group.distance(predicted, stored["unfinished"]).max() < 1e-3
+
+
+def test_damage_to_the_first_format_is_named(tmp_path):
+    folder = shutil.copytree(VERSION_1 / "ring", tmp_path / "run")
+    (folder / "model" / "manifest.ocdbt").write_bytes(b"cut")
+    with pytest.raises(gwm.InputError, match=r"run/model is damaged.*manifest"):
+        gwm.load(folder)
+
+
+def test_the_second_format_keeps_an_offset_categories_and_times():
+    data, model = gwm.load_data(VERSION_2 / "rover.npz"), gwm.load(VERSION_2 / "rover")
+    predicted = model.predict(model.encode(data.obs), data.action, data.dt)
+    np.testing.assert_allclose(predicted, np.load(VERSION_2 / "predictions.npy"), atol=1e-4)

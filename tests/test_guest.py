@@ -9,23 +9,21 @@ from pathlib import Path
 import pytest
 
 import gwm_jax as gwm
+from gwm_jax.methods import BUILT_IN
 
 # A package may import only those before it.
 ORDER = [
-    *("errors", "files", "config", "groups", "losses", "metrics", "data", "envs", "recipes"),
-    *(
-        "discovery",
-        "models",
-        "training",
-        "methods",
-        "evaluation",
-        "report",
-        "runs",
-        "control",
-        "cli",
-    ),
+    *("errors", "files", "progress", "settings", "groups", "losses", "metrics", "data", "envs"),
+    *("discovery", "layout", "models", "training", "evaluation", "control", "report", "methods"),
+    *("runs", "cli"),
 ]
 ONLY = {"groups": set(), "losses": {"groups"}, "metrics": {"groups"}}
+ONLY |= {"data": {"errors", "files"}, "envs": {"errors", "files", "progress", "data"}}
+SOURCES = {
+    path: path.relative_to(Path(gwm.__file__).parent).parts[0].removesuffix(".py")
+    for path in Path(gwm.__file__).parent.rglob("*.py")
+    if not path.match("gwm_jax/__*__.py")
+}
 
 
 def imports(path):
@@ -37,13 +35,30 @@ def imports(path):
 
 
 def test_imports_point_one_way():
-    root = Path(gwm.__file__).parent
-    for path in set(root.rglob("*.py")) - set(root.glob("__*__.py")):
-        package = path.relative_to(root).parts[0].removesuffix(".py")
+    for path, package in SOURCES.items():
         allowed = ONLY.get(package, set(ORDER[: ORDER.index(package)])) | {package}
         for top, *rest in imports(path):
             assert top != "gwm_jax" or not rest or rest[0] in allowed, path
             assert top not in ("gymnasium", "minigrid", "vizdoom") or package == "envs", path
+            assert top not in ("jax", "flax", "optax") or package not in ("data", "envs"), path
+
+
+def test_only_its_own_package_tests_a_methods_or_a_groups_kind():
+    concrete = {*gwm.groups.__all__} - {"Group", "LatentGroup", "Metric", "parse"}
+    families = {type(method).__name__ for method in BUILT_IN.values()}
+    for path, package in SOURCES.items():
+        forbidden = set() if package in ("groups", "discovery", "layout") else set(concrete)
+        if package != "methods":
+            forbidden |= {*families, *BUILT_IN, "ObjectNetwork", "PraeNetwork", "GroupNetwork"}
+        for node in ast.walk(ast.parse(path.read_text())):
+            is_isinstance = isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance"
+            tested = [node.args[1]] if is_isinstance else getattr(node, "comparators", [])
+            words = [n for each in tested for n in ast.walk(each)]
+            if is_isinstance:
+                named = {getattr(n, "attr", None) or getattr(n, "id", None) for n in words}
+            else:
+                named = {n.value for n in words if isinstance(n, ast.Constant)}
+            assert not named & forbidden, (path, node.lineno)
 
 
 @pytest.mark.parametrize(
@@ -55,14 +70,30 @@ def test_help_and_collectors_never_load_jax(tmp_path, gwm_command, line):
     assert gwm_command(*line.split(), cwd=tmp_path, env=environment).stdout
 
 
-def test_training_sets_no_process_wide_option():
+@pytest.mark.slow
+def test_the_library_leaves_the_process_as_it_was(tmp_path):
     script = """
-import logging, os, jax, gwm_jax as gwm
-data = gwm.World("passage").collect()
-before = dict(jax.config.values), dict(os.environ), logging.root.level
-gwm.train(data, "S1", steps=2, config={"spectral_steps": 0})
+import logging, multiprocessing, os, pickle, random, signal, sys, threading
+import jax, matplotlib, numpy as np
+
+def state():
+    return (
+        dict(jax.config.values), logging.root.level, list(logging.root.handlers), os.getcwd(),
+        {name: value for name, value in os.environ.items() if "JAX" in name or "XLA" in name},
+        random.getstate(), pickle.dumps(np.random.get_state()), np.geterr(), sys.excepthook,
+        signal.getsignal(signal.SIGTERM), signal.getsignal(signal.SIGINT), threading.active_count(),
+        multiprocessing.get_start_method(allow_none=True), matplotlib.rcParams._get("backend"),
+    )
+
+before = state()
+import gwm_jax as gwm
+data = gwm.World("passage", transitions=30).collect()
+run = gwm.train(data, "S1", steps=2, config={"spectral_steps": 0}, out="run", progress=True)
+gwm.load("run"), gwm.discover(data), gwm.World("vizdoom", transitions=2).collect()
 assert jax.device_count() == 1
-assert before[0] == jax.config.values and before[2] == logging.root.level
-assert not {name for name in os.environ.keys() - before[1].keys() if "JAX" in name or "XLA" in name}
+assert state() == before, [(a, b) for a, b in zip(before, state()) if a != b]
+gwm.load(sys.argv[1])
+assert not logging.root.handlers
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    old = Path(__file__).parent / "fixtures" / "v1" / "ring"
+    subprocess.run([sys.executable, "-c", script, old], check=True, cwd=tmp_path)

@@ -1,6 +1,5 @@
 """What users may rely on. Lines are added to public_surface.txt, and never changed or removed."""
 
-import dataclasses
 import inspect
 from pathlib import Path
 
@@ -8,7 +7,11 @@ from absl import flags
 
 import gwm_jax as gwm
 from gwm_jax.cli.commands import COMMANDS
-from gwm_jax.config import AGENTS, MODELS, Config
+from gwm_jax.methods import BUILT_IN
+from gwm_jax.settings import AGENTS, TABLE
+
+# Users are given these, and never make them.
+GIVEN = gwm.Run, gwm.WorldModel, gwm.Progress, gwm.methods.Problem, gwm.methods.Dataset
 
 
 def parameters(name, function):
@@ -28,7 +31,7 @@ def library(module, prefix):
         elif inspect.isfunction(value):
             yield from parameters(name, value)
         elif inspect.isclass(value) and not issubclass(value, Exception):
-            if value not in (gwm.Run, gwm.WorldModel):  # users are given these, and never make them
+            if value not in (*GIVEN, gwm.methods.Network):
                 yield from parameters(name, value)
             yield from members(name, value)
 
@@ -37,6 +40,8 @@ def members(name, cls):
     is_built_in_group = issubclass(cls, gwm.groups.Group) and not inspect.isabstract(cls)
     for short, member in vars(cls).items():
         is_inherited = is_built_in_group and any(hasattr(base, short) for base in cls.__bases__)
+        if cls is gwm.methods.Network and short not in ("encode", "predict"):
+            continue  # Flax's own
         is_internal = short.startswith("_") or (member.__doc__ or "").startswith("Internal")
         if is_inherited or is_internal or (cls, short) == (gwm.WorldModel, "replace"):
             continue
@@ -53,8 +58,8 @@ def surface():
         values = flags.FlagValues()
         command.define(values, [])
         yield from (f"gwm {name} --{flag}" for flag in values)
-    yield from (f"--config.{field.name}" for field in dataclasses.fields(Config))
-    yield from (f"--model={name}" for name in MODELS)
+    yield from (f"--config.{name}" for name in TABLE)
+    yield from (f"--model={name}" for name in BUILT_IN)
     yield from (f"--agent={name}" for name in AGENTS)
 
 

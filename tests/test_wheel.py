@@ -31,7 +31,16 @@ def installed(tmp_path_factory):
 
 
 def test_the_core_trains_with_no_extra(installed, tmp_path, lattice, gwm_command):
-    for extra in ("gymnasium", "minigrid", "vizdoom", "h5py", "minari", "torch"):
+    for extra in (
+        "gymnasium",
+        "minigrid",
+        "vizdoom",
+        "h5py",
+        "minari",
+        "torch",
+        "pyarrow",
+        "psutil",
+    ):
         (tmp_path / f"{extra}.py").write_text(f"raise ModuleNotFoundError(name={extra!r})")
     np.savez(tmp_path / "ring.npz", **lattice([6], [[1], [-1]]))
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(installed)}}
@@ -50,6 +59,10 @@ def test_a_page_of_the_manual_runs_from_top_to_bottom(installed, tmp_path, block
     path = os.pathsep.join([str(installed / "bin"), os.environ["PATH"]])
     environment = os.environ | {"PYTHONPATH": str(installed), "PATH": path}
     for language, code in blocks:
+        if module := re.match(r"# (\w+\.py)\n", code):  # which a later block imports
+            assert len(code.splitlines()) < 40
+            (tmp_path / module[1]).write_text(code)
+            continue
         command = [sys.executable, "-c"] if language == "python" else ["sh", "-ec"]
         result = subprocess.run(
             [*command, code], cwd=tmp_path, env=environment, capture_output=True, text=True

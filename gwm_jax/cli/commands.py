@@ -2,8 +2,8 @@
 
 import ast
 import contextlib
-import dataclasses
 import json
+import logging
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,8 +13,10 @@ from absl import flags
 
 import gwm_jax as gwm
 from gwm_jax.cli import process
-from gwm_jax.config import AGENTS, MODELS, Config
 from gwm_jax.errors import InputError
+from gwm_jax.settings import AGENTS, IDLE, checked
+
+_LOG = logging.getLogger(__name__)
 
 
 class Command(NamedTuple):
@@ -55,6 +57,8 @@ def _define_world(values: flags.FlagValues) -> None:
 def _world(values: flags.FlagValues) -> "gwm.World":
     options: dict[str, Any] = {n: values[n].value for n in ("size", "library") if values[n].present}
     for name, text in _assignments("option", values.option):
+        if name in ("name", "transitions", "seed", "workers"):
+            raise InputError(f"{name} is no option of a world. It has a flag of its own.")
         options[name] = text
         with contextlib.suppress(ValueError, SyntaxError):
             options[name] = ast.literal_eval(
@@ -141,7 +145,7 @@ def _collect(values: flags.FlagValues) -> None:
 _TRAIN_FLAGS = {
     "string": {
         "latent": "Factors joined by x, as in S1xR2, or auto. For objects, one slot.",
-        "model": f"The method: {', '.join(MODELS)} (default: suits the data).",
+        "model": "group, flat, prae, quessard, howm or a baseline of it (default: by the data).",
         "preset": "default, or paper for the published settings.",
         "split": "Hold out whole pairs, episodes, time or scenes (default: inferred).",
         "actions": "discrete or continuous (default: inferred).",
@@ -161,11 +165,10 @@ def _define_config(values: flags.FlagValues, argv: Sequence[str]) -> None:
 
     for argument in argv:
         # ml_collections would answer an unknown setting with a traceback.
-        if argument.startswith("--config."):
-            name = argument.removeprefix("--config.").partition("=")[0]
-            Config().replace({name: getattr(Config(), name, None)})
+        if match := re.match(r"--?(?:no)?config\.([^=]*)", argument):
+            checked({match[1]: IDLE.get(match[1])})
     text = "Any other setting, as in --config.temperature=0.5."
-    defaults = config_dict.ConfigDict(dataclasses.asdict(Config()))
+    defaults = config_dict.ConfigDict(IDLE)
     config_flags.DEFINE_config_dict("config", defaults, text, values, sys_argv=list(argv))
 
 
@@ -183,6 +186,7 @@ def _define_train(values: flags.FlagValues, argv: Sequence[str]) -> None:
         _define(values, kind, **helps)
     _define(values, "list", losses="Weights to change, as in volume=0,entropy=0.5.")
     _define(values, "multi_string", sweep="Values to try, as in --sweep=temperature=0.5,1,2.")
+    _define(values, "boolean", tensorboard="Write each loss term into OUT/tensorboard.")
     _define(values, "string", coordinator="For many hosts: the first one's HOST:PORT.")
     _define(
         values,
@@ -200,6 +204,8 @@ def _train(values: flags.FlagValues) -> None:
     for name in ("size", "library", "transitions", "seed", "option"):
         if values.data and values[name].present:
             raise InputError(f"--{name} describes a world, so it goes with --env, not --data.")
+    if values.data and values["workers"].present:
+        _LOG.warning("Only collection reads --workers, so with --data it has no effect.")
     for name in ("columns", "assume"):
         if values.env and values[name].present:
             raise InputError(f"--{name} describes a log, so it goes with --data, not --env.")
@@ -222,6 +228,7 @@ def _train(values: flags.FlagValues) -> None:
         config=_config(values),
         out=values.out,
         progress=True,
+        tensorboard=bool(values.tensorboard),
     )
     _print_metrics(run.metrics)
     print(f"\nReport: {Path(values.out) / 'report.html'}")

@@ -9,18 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from gwm_jax.config import Config
-from gwm_jax.data.table import padded
-from gwm_jax.methods.base import Plan, by_member, members
+from gwm_jax.data.dataset import padded
 from gwm_jax.models.layers import MLP, Rescale
-from gwm_jax.training.loop import member_keys
-from gwm_jax.training.optimizers import optimizer
+from gwm_jax.training.members import Members
+from gwm_jax.training.optimizers import Optimizer
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
-from gwm_jax.training.samplers import pools
+from gwm_jax.training.problem import Training
+from gwm_jax.training.samplers import Pool, pools
 
 DISCOUNT = 0.95
 _TARGET_RATE = 0.02
 _WIDTH = 64
+_BATCH = 128
+_OPTIMIZER = Optimizer(learning_rate=3e-3, weight_decay=0.0, clip=10.0)
+STEPS = 8000
 
 
 class Replay(NamedTuple):
@@ -31,6 +33,12 @@ class Replay(NamedTuple):
     reward: np.ndarray
     target: np.ndarray
     ends: np.ndarray  # the probability that the episode ends
+
+
+class _Own(NamedTuple):
+    rows: Pool
+    replay: Replay
+    table: np.ndarray | None
 
 
 class QNetwork(nn.Module):
@@ -48,39 +56,39 @@ class QNetwork(nn.Module):
         return out[:, :1] + out[:, 1:] - out[:, 1:].mean(axis=1, keepdims=True)
 
 
-def plan(
+def training(
     network: QNetwork,
-    config: Config,
+    members: Members,
+    steps: int,
     tables: Inputs,
     replays: Sequence[Replay],
     scales: Sequence[dict[str, np.ndarray]],
-) -> Plan:
+) -> Training:
     """The initial variables and the phase.
 
     Args:
         network: Q.
-        config: the seeds, the steps, the batch and the optimiser.
+        members: the seeds.
+        steps: the updates.
         tables: the network's inputs, `shared` by the seeds or their `own`. The other is None.
         replays: by seed.
         scales: the constants of the network's rescaling, by seed.
     """
     example = tables.own[0, :1] if tables.shared is None else tables.shared[:1]
-    keys = jax.random.wrap_key_data(
-        jnp.asarray(member_keys(members(config), 0)), impl="threefry2x32"
-    )
+    keys = jax.random.wrap_key_data(jnp.asarray(members.keys(0)), impl="threefry2x32")
     params = jax.device_get(jax.jit(jax.vmap(lambda key: network.init(key, example)))(keys))[
         "params"
     ]
-    constants = {"rescale": by_member(config, scales)}
+    constants = {"rescale": members.stack(scales)}
     rows = pools([np.arange(len(replay.source)) for replay in replays])
     replays = jax.tree.map(lambda column: padded(column, len(rows[0].rows)), replays)
-    own = by_member(config, rows), by_member(config, replays), tables.own
+    own = _Own(members.stack(rows), members.stack(replays), tables.own)
 
     def loss(variables: Variables, rows: jax.Array, inputs: Inputs, _: jax.Array) -> Outcome:
-        replay: Any = jax.tree.map(lambda column: column[rows], inputs.own[1])
-        table = inputs.own[2] if inputs.shared is None else inputs.shared
+        replay = jax.tree.map(lambda column: column[rows], inputs.own.replay)
+        table = inputs.own.table if inputs.shared is None else inputs.shared
 
-        def values(params: Any, states: jax.Array) -> Any:
+        def values(params: Variables, states: jax.Array) -> Any:
             return network.apply(
                 {"params": params, "constants": variables["constants"]}, table[states]
             )
@@ -96,14 +104,14 @@ def plan(
 
     phase = Phase(
         name="ddqn",
-        steps=config.steps,
+        steps=steps,
         trains=tuple(params),
-        optimizer=optimizer(config, config.steps),
+        optimizer=_OPTIMIZER.over(steps),
         inputs=lambda *_: Inputs(tables.shared, own),
-        sample=lambda key, inputs: inputs.own[0].draw(key, config.batch_size),
+        sample=lambda key, inputs: inputs.own.rows.draw(key, _BATCH),
         loss=loss,
     )
-    return Plan({"params": params, "target": params, "constants": constants}, [phase])
+    return Training({"params": params, "target": params, "constants": constants}, [phase])
 
 
 def _at(values: jax.Array, action: jax.Array) -> jax.Array:

@@ -3,87 +3,113 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gwm_jax.config import Config
 from gwm_jax.control import ddqn
+from gwm_jax.control.policy import Carry, Observation, Policy
+from gwm_jax.data import scaling
+from gwm_jax.data.dataset import Dataset, padded, preprocessed_copy
 from gwm_jax.data.formats import ObservationFormat
-from gwm_jax.data.indexed import Indexed
-from gwm_jax.data.table import Table, padded, tabulate
 from gwm_jax.evaluation import scoring
-from gwm_jax.methods import scaling
-from gwm_jax.methods.base import Plan
 from gwm_jax.models import encoders
-from gwm_jax.models.world_model import WorldModel
+from gwm_jax.models.world_model import WorldModel, centred
 from gwm_jax.training.blocks import in_blocks
-from gwm_jax.training.phase import Inputs
+from gwm_jax.training.members import Members
+from gwm_jax.training.phase import Inputs, Variables
+from gwm_jax.training.problem import Training
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Greedy:
-    """A policy with the planner's signature. It ignores the goal, which its rewards told it."""
+class Greedy(Policy):
+    """Takes the action of the highest value. It ignores the goal, which its rewards told it."""
 
-    variables: Any
+    variables: Variables
     model: WorldModel | None
     network: ddqn.QNetwork = dataclasses.field(metadata={"static": True})
     observations: ObservationFormat = dataclasses.field(metadata={"static": True})
-    shrink: encoders.Shrink = dataclasses.field(metadata={"static": True})
+    preprocess: encoders.Preprocess = dataclasses.field(metadata={"static": True})
+    stored_actions: np.ndarray
 
-    def __call__(self, key: jax.Array, obs: Any, goal_obs: Any) -> jax.Array:
+    def init(self, goal_obs: Observation) -> Carry:
+        return ()
+
+    def step(self, carry: Carry, key: jax.Array, obs: Observation) -> tuple[Carry, jax.Array]:
+        obs = centred(self.observations, obs)[None]
         if self.model is None:
-            x = self.shrink(jnp.asarray(self.observations.canonical(obs[None])))
+            x = self.preprocess(self.observations.arranged(obs))
         else:
-            x = self.model.group.features(self.model.encode(obs[None]))
-        return jnp.argmax(self.network.apply(self.variables, x)[0])
+            x = self.model.group.features(self.model.encode_centred(obs))
+        values = self.network.apply(self.variables, x)[0]
+        return carry, jnp.asarray(self.stored_actions)[jnp.argmax(values)]
 
 
 class Learner(NamedTuple):
-    plan: Plan
+    training: Training
     policies: list[Greedy]  # by seed, without their variables
 
 
-def on_observations(config: Config, data: Indexed, train: Sequence[np.ndarray]) -> Learner:
+def on_observations(
+    members: Members,
+    steps: int,
+    data: Dataset,
+    train: Sequence[np.ndarray],
+    encoder: encoders.Encoder,
+) -> Learner:
     """Q on the observations themselves, from the real transitions alone."""
-    encoder, shrink = encoders.build(config, data.observations)
-    network = ddqn.QNetwork(data.actions.width, encoder if data.observations.is_image else None)
-    table = tabulate(data, jax.jit(shrink))
+    module, preprocess = encoder.build(data.observations, encoders.ImageSize())
+    network = ddqn.QNetwork(data.actions.width, module if data.observations.is_image else None)
+    table = preprocessed_copy(data, jax.jit(preprocess))
     replays = [_real(data, table.source[rows], table.target[rows], rows) for rows in train]
     scales = [scaling.centred(table, rows) for rows in train]
-    plan = ddqn.plan(network, config, Inputs(table.frames, None), replays, scales)
-    return Learner(plan, [Greedy(None, None, network, data.observations, shrink)] * len(train))
+    training = ddqn.training(network, members, steps, Inputs(table.frames, None), replays, scales)
+    return Learner(
+        training,
+        [Greedy({}, None, network, data.observations, preprocess, data.actions.stored())]
+        * len(train),
+    )
 
 
 def on_latents(
-    config: Config, data: Indexed, train: Sequence[np.ndarray], models: Sequence[WorldModel]
+    members: Members,
+    steps: int,
+    data: Dataset,
+    train: Sequence[np.ndarray],
+    models: Sequence[WorldModel],
 ) -> Learner:
     """Q on a frozen model's latents, with a synthetic transition for every state and action."""
     network = ddqn.QNetwork(data.actions.width)
     tables, replays = zip(*map(functools.partial(_imagined, data), models, train), strict=True)
     scales = [
-        scaling.centred(
-            Table(table, replay.source, replay.source, replay.action), np.arange(len(replay.source))
-        )
+        scaling.of_vectors(table[np.unique(replay.source)].astype(float))
         for table, replay in zip(tables, replays, strict=True)
     ]
     # A range of 1 is too gentle for values that differ between neighbouring cells.
     scales = [scale | {"gain": 4 * scale["gain"]} for scale in scales]
     stacked = np.stack([padded(table, max(map(len, tables))) for table in tables])
-    plan = ddqn.plan(network, config, Inputs(None, stacked), replays, scales)
-    shrink = encoders.Shrink()
-    return Learner(plan, [Greedy(None, m, network, data.observations, shrink) for m in models])
+    training = ddqn.training(network, members, steps, Inputs(None, stacked), replays, scales)
+    preprocess = encoders.Preprocess()
+    return Learner(
+        training,
+        [
+            Greedy({}, m, network, data.observations, preprocess, data.actions.stored())
+            for m in models
+        ],
+    )
 
 
-def _real(data: Any, source: np.ndarray, target: np.ndarray, rows: np.ndarray) -> ddqn.Replay:
-    reward, ends = (column[rows].astype(np.float32) for column in (data.reward, data.terminal))
+def _real(data: Dataset, source: np.ndarray, target: np.ndarray, rows: np.ndarray) -> ddqn.Replay:
+    reward, ends = (
+        np.asarray(column)[rows].astype(np.float32) for column in (data.reward, data.terminal)
+    )
     return ddqn.Replay(source, data.action[rows], reward, target, ends)
 
 
-def _imagined(data: Indexed, model: WorldModel, rows: np.ndarray) -> tuple[np.ndarray, ddqn.Replay]:
+def _imagined(data: Dataset, model: WorldModel, rows: np.ndarray) -> tuple[np.ndarray, ddqn.Replay]:
     """The features of the real states and then the predicted ones, and all their transitions."""
     states = data.states(rows)
     z = scoring.encode_frames(model, data, states)

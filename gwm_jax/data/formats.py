@@ -24,6 +24,7 @@ class ObservationFormat:
     # Of the flat observation: (entry, value) to subtract, and (entry, first category, count).
     offset: tuple[tuple[int, float], ...] = ()
     categories: tuple[tuple[int, int, int], ...] = ()
+    stack: int = 1  # the consecutive frames that it is made of
 
     @classmethod
     def of(cls, frames: Any) -> Self:

@@ -16,6 +16,12 @@ def save_data(data: Transitions, path: str | os.PathLike[str]) -> None:
 
     Raises:
         InputError: if `path` exists.
+
+    Example:
+        >>> import gwm_jax as gwm
+        >>> gwm.save_data(gwm.World("passage").collect(), "ring.npz")
+        >>> gwm.load_data("ring.npz")
+        Transitions(14 of float32 (7,))
     """
     # Frames that are not held in memory are pictures, which pack well.
     write(Path(path), data.arrays(), is_packed=not isinstance(data.frames, np.ndarray))

@@ -1,12 +1,13 @@
 """Which transitions are held out."""
 
+import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gwm_jax.config import Config
-from gwm_jax.data.indexed import Indexed, first_seen_ids
+from gwm_jax.data.dataset import Dataset, first_seen_ids
 from gwm_jax.errors import InputError
 
 _FEW_EPISODES = 10
@@ -21,31 +22,36 @@ class Split(NamedTuple):
     test: np.ndarray
 
 
-def infer_kind(data: Indexed) -> str:
+def infer_kind(data: Dataset) -> str:
     """The split under which held-out transitions are really new."""
     if data.scene is not None and len(np.unique(data.scene)) > 1:
         return "scenes"
-    if _states_mostly_repeat(data):
+    if data.states_recur:
         return "pairs"
     if data.episode is not None and len(np.unique(data.episode)) >= _FEW_EPISODES:
         return "episodes"
     return "time"
 
 
-def splits_of(data: Indexed, config: Config) -> list[Split]:
-    """The split of each of a run's seeds."""
-    growing = bool(config.online_rounds)
-    draw = functools.cache(functools.partial(draw_split, data, config.split, growing=growing))
-    return [
-        draw(
-            swept.get("holdout", config.holdout), config.first_seed if config.shared_split else seed
-        )
-        for seed, swept in zip(config.seed_numbers, config.swept, strict=True)
-    ]
+@dataclasses.dataclass(frozen=True)
+class Holdout:
+    """The `share` of the data to hold out, the `kind` of whole units, and whether seeds agree."""
+
+    share: float = 0.1
+    kind: str = "auto"
+    is_shared: bool = False
+
+    def splits(
+        self, data: Dataset, seeds: Sequence[int], shares: Sequence[float], growing: bool = False
+    ) -> list[Split]:
+        """The split of each of a run's seeds, with its own share."""
+        draw = functools.cache(functools.partial(draw_split, data, self.kind, growing=growing))
+        pairs = zip(seeds, shares, strict=True)
+        return [draw(share, seeds[0] if self.is_shared else seed) for seed, share in pairs]
 
 
 def draw_split(
-    data: Indexed, kind: str, holdout: float, seed: int, *, growing: bool = False
+    data: Dataset, kind: str, holdout: float, seed: int, *, growing: bool = False
 ) -> Split:
     """Holds out the share `holdout` of whole pairs, episodes, scenes or blocks of time.
 
@@ -70,7 +76,7 @@ def draw_split(
     return Split(np.flatnonzero(~is_held[unit]), np.flatnonzero(is_held[unit]))
 
 
-def _can_be_learned(data: Indexed, is_train: np.ndarray) -> bool:
+def _can_be_learned(data: Dataset, is_train: np.ndarray) -> bool:
     """Whether training sees every action (and so every object), and some episode's end."""
     has_actions = (
         not data.actions.is_discrete
@@ -80,7 +86,7 @@ def _can_be_learned(data: Indexed, is_train: np.ndarray) -> bool:
     return bool(has_actions and (ends is None or ends[is_train].any() == ends.any()))
 
 
-def _units(data: Indexed, kind: str) -> np.ndarray:
+def _units(data: Dataset, kind: str) -> np.ndarray:
     if kind == "pairs":
         return data.pairs()
     if kind == "time":
@@ -92,13 +98,3 @@ def _units(data: Indexed, kind: str) -> np.ndarray:
             "Add it, or use --split=pairs or --split=time."
         )
     return first_seen_ids(labels)
-
-
-def _states_mostly_repeat(data: Indexed) -> bool:
-    """Whether most moves touch a state that is left, or entered, more than once."""
-    # Standing still is not a return to a state.
-    moved = data.source != data.target
-    source, target = data.source[moved], data.target[moved]
-    size = data.frames.shape[0]
-    repeats = (np.bincount(source, minlength=size) > 1) | (np.bincount(target, minlength=size) > 1)
-    return not moved.any() or bool(np.mean(repeats[source] | repeats[target]) > 0.5)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gwm_jax.data import precision
+from gwm_jax.data.dataset import index
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.data.frames import Frames
-from gwm_jax.data.indexed import index
 from gwm_jax.data.parts import Packed
 from gwm_jax.data.transitions import Transitions
 from gwm_jax.errors import InputError

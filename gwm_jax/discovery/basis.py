@@ -9,6 +9,15 @@ import numpy as np
 
 from gwm_jax.discovery.modes import EXACT, Mode, clean_turns, is_harmonic, oriented
 
+_LONGER = 1.05  # a combination's period may pass its parts' by this factor
+_MOST_MULTIPLES, _MOST_HARMONICS = 64, 32
+_TRIED_SUMS = 3
+# A combined turn counts as none up to so many radians, plus this share of the fit's own error.
+_NO_TURN, _NO_TURN_SHARE = 1e-3, 0.1
+_PERIOD_SLACK = 0.1  # so that a period of 7.98 has its fourth harmonic
+# A harmonic lies within so many radians of its place, and this share of the fundamental's turn.
+_HARMONIC_GAP, _HARMONIC_SHARE = 0.15, 0.4
+
 
 def simplest(modes: list[Mode], is_copy: Callable[[Mode, list[Mode]], bool]) -> list[Mode]:
     """Circles of which all `modes` are combinations, each moved by as few actions as can be.
@@ -23,7 +32,7 @@ def simplest(modes: list[Mode], is_copy: Callable[[Mode, list[Mode]], bool]) -> 
         if len(circles) > 1 and is_harmonic(circle, [c for c in circles if c is not circle]):
             circles.remove(circle)
     for i, j in itertools.permutations(range(len(circles)), 2):
-        longest = 1.05 * max(circles[i].period, circles[j].period)
+        longest = _LONGER * max(circles[i].period, circles[j].period)
         options = _combinations(circles[i], circles[j])
         options = [c for c in options if c.turns.any() and c.period < longest]
         sparser = [c for c in options if _complexity(c)[0] < _complexity(circles[i])[0]]
@@ -36,7 +45,7 @@ def merged(circles: list[Mode]) -> list[Mode]:
     for a, b in itertools.combinations(circles, 2):
         if ((a.turns == 0) == (b.turns == 0)).all():
             sums = [c for k in _multiples(a) for c in _combinations(_combined(a, a, k - 1), b)]
-            for both in sorted((c for c in sums if c.turns.any()), key=_complexity)[:3]:
+            for both in sorted((c for c in sums if c.turns.any()), key=_complexity)[:_TRIED_SUMS]:
                 if is_harmonic(a, [both]) and is_harmonic(b, [both]):
                     return merged([both if c is a else c for c in circles if c is not b])
     return circles
@@ -51,13 +60,13 @@ def _wrapped(turns: np.ndarray) -> np.ndarray:
 
 
 def _multiples(circle: Mode) -> range:
-    return range(1, min(round(circle.period), 64))
+    return range(1, min(round(circle.period), _MOST_MULTIPLES))
 
 
 def _combined(a: Mode, b: Mode, times: int) -> Mode:
     residual = max(a.residual, b.residual)
     turns = _wrapped(a.turns + times * b.turns)
-    turns = np.where(np.abs(turns) > 1e-3 + 0.1 * math.sqrt(residual), turns, 0.0)
+    turns = np.where(np.abs(turns) > _NO_TURN + _NO_TURN_SHARE * math.sqrt(residual), turns, 0.0)
     return oriented(Mode(turns, residual, a.values * np.exp(1j * times * np.angle(b.values))))
 
 
@@ -70,10 +79,10 @@ def _sharpened(circle: Mode, modes: list[Mode]) -> Mode:
     if circle.residual < EXACT:
         return circle
     turns, weight = circle.turns, 1 / circle.residual
-    for k in range(2, min(int(circle.period / 2 + 0.1), 32) + 1):
+    for k in range(2, min(int(circle.period / 2 + _PERIOD_SLACK), _MOST_HARMONICS) + 1):
         gaps = [(_wrapped(sign * m.turns - k * turns), m) for m in modes for sign in (1, -1)]
         gap, mode = min(gaps, key=lambda pair: np.abs(pair[0]).max())
-        if np.abs(gap).max() < min(0.15, 0.4 * math.tau / circle.period):
+        if np.abs(gap).max() < min(_HARMONIC_GAP, _HARMONIC_SHARE * math.tau / circle.period):
             more = k * k / max(mode.residual, EXACT)
             weight += more
             turns = turns + (turns != 0) * gap / k * more / weight

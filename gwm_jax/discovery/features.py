@@ -8,10 +8,16 @@ import scipy.cluster.hierarchy
 from gwm_jax.data.frames import blocks
 from gwm_jax.data.thumbnails import pooled
 
-_MAX_FEATURES = 1024
+MAX_FEATURES = 1024
 _RANDOM_FEATURES = 384
 _MAX_CLUSTERED = 3000
 _MAX_LEVELS = 64
+_FEWEST_CLUSTERED = 5
+# Noisy copies end where the linkage grows by this factor, below this share of a long step.
+_LINKAGE_GAP, _WITHIN_STEP, _LONG_STEP = 1.3, 0.6, 0.9
+_LEAST_MERGED = 5  # one frame in so many is a copy, at least
+_ABOVE_NOISE = 1.3  # a singular value, over the largest that noise gives
+_ROUNDING = 0.65  # the power of the type's epsilon below which a feature is constant
 
 
 def coarse(frames: np.ndarray, side: int) -> np.ndarray:
@@ -40,13 +46,16 @@ def denoised(
     Otherwise every frame is its own state. With many frames, noise averages out unaided.
     """
     unchanged = features, np.arange(len(features))
-    if not 4 < len(features) <= _MAX_CLUSTERED:
+    if not _FEWEST_CLUSTERED <= len(features) <= _MAX_CLUSTERED:
         return unchanged
     x = features - features.mean(axis=0, dtype=float)
     tree = scipy.cluster.hierarchy.linkage(x, "single")
-    heights, stride = tree[:, 2], np.quantile(np.linalg.norm(x[target] - x[source], axis=1), 0.9)
-    is_gap = (heights[1:] > 1.3 * heights[:-1]) & (heights[:-1] < 0.6 * stride)
-    is_gap[: len(x) // 5] = False
+    heights, stride = (
+        tree[:, 2],
+        np.quantile(np.linalg.norm(x[target] - x[source], axis=1), _LONG_STEP),
+    )
+    is_gap = (heights[1:] > _LINKAGE_GAP * heights[:-1]) & (heights[:-1] < _WITHIN_STEP * stride)
+    is_gap[: len(x) // _LEAST_MERGED] = False
     if not is_gap.any():
         return unchanged
     state = scipy.cluster.hierarchy.fcluster(tree, heights[np.argmax(is_gap)], "distance") - 1
@@ -56,7 +65,7 @@ def denoised(
     noise = np.sqrt(np.sum((x - means[state]) ** 2) / (len(x) - len(means)) / x.shape[1])
     # Directions of pure noise would let a linear function take any value at any state.
     _, sizes, axes = np.linalg.svd(means * np.sqrt(counts), full_matrices=False)
-    is_signal = sizes > 1.3 * noise * np.sqrt(means.shape).sum()
+    is_signal = sizes > _ABOVE_NOISE * noise * np.sqrt(means.shape).sum()
     return (means @ axes[is_signal].T, state) if is_signal.any() else unchanged
 
 
@@ -70,7 +79,11 @@ def with_random_features(features: np.ndarray, rng: np.random.Generator) -> np.n
 
 
 def whitened(
-    features: np.ndarray, rows: np.ndarray, rng: np.random.Generator, dtype: type = np.float64
+    features: np.ndarray,
+    rows: np.ndarray,
+    rng: np.random.Generator,
+    dtype: type = np.float64,
+    most: int = MAX_FEATURES,
 ) -> np.ndarray:
     """Features (F, K), orthonormal under the distribution of `rows`. The last is a constant."""
     distinct, counts = np.unique(rows, return_counts=True)
@@ -79,13 +92,13 @@ def whitened(
     centre = share @ sample
     sample -= centre
     scale = np.sqrt(share @ sample**2)
-    noise = np.finfo(dtype).eps ** 0.65
+    noise = np.finfo(dtype).eps ** _ROUNDING
     scale = np.where(scale > noise * np.abs(centre), scale, np.inf)
     sample *= np.sqrt(share)[:, None] / scale
-    basis = np.eye(min(sample.shape[1], _MAX_FEATURES))
-    if sample.shape[1] > _MAX_FEATURES:
+    basis = np.eye(min(sample.shape[1], most))
+    if sample.shape[1] > most:
         # A randomised range finder: close to the leading principal components, and much quicker.
-        basis = np.linalg.qr(sample.T @ rng.normal(size=(len(sample), _MAX_FEATURES)))[0]
+        basis = np.linalg.qr(sample.T @ rng.normal(size=(len(sample), most)))[0]
         sample = sample @ basis
     variances, axes = np.linalg.eigh(sample.T @ sample)
     is_kept = variances > noise * variances[-1]

@@ -9,6 +9,13 @@ import numpy as np
 
 # Below this, a residual is rounding error and the mode is exact.
 EXACT = 1e-5
+HALF_TURN = 2.1  # a period below this is 2
+ON_CIRCLE = 0.5  # the modulus above which a frame's phase means something
+_PEER = 3  # modes within this factor of the best residual fit as well
+# A turn is none below so many radians, or below both these shares of the largest and of the error.
+_NO_TURN, _SHARE_OF_LARGEST, _SHARE_OF_ERROR = 1e-3, 0.1, 0.3
+_HARMONIC_GAP = 0.02  # radians, beside that share of the error
+_MIXED_CIRCLES, _MIXED_REACH, _LONE_REACH = 3, 32, 512
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,7 +40,7 @@ def independent(
     modes = [m for m in modes if not (circles and is_harmonic(m, circles))]
     while modes and len(circles) < limit:
         best = min(m.residual for m in modes)
-        peers = [m for m in modes if m.residual <= 3 * best + EXACT]
+        peers = [m for m in modes if m.residual <= _PEER * best + EXACT]
         # A harmonic fits as well as its fundamental, but turns further.
         slowest = min(peers, key=lambda m: round(float(np.linalg.norm(m.turns)), 6))
         circles.append(oriented(refine(slowest)))
@@ -56,7 +63,9 @@ def reduced(circles: list[Mode]) -> list[Mode]:
 def clean_turns(turns: np.ndarray, residual: float) -> np.ndarray:
     """Sets to 0 the turns that are too small to tell from the fit's own error."""
     size = np.abs(turns)
-    floor = max(1e-3, min(0.1 * size.max(), 0.3 * math.sqrt(residual)))
+    floor = max(
+        _NO_TURN, min(_SHARE_OF_LARGEST * size.max(), _SHARE_OF_ERROR * math.sqrt(residual))
+    )
     return np.where(size > floor, turns, 0.0)
 
 
@@ -73,13 +82,13 @@ def anchored(mode: Mode, frames: np.ndarray) -> Mode:
     An eigenvector's phase is arbitrary, and flips with the last bits of the data.
     """
     values = mode.values[frames]
-    angle = np.angle(values[np.argmax(np.abs(values) > 0.5)])
+    angle = np.angle(values[np.argmax(np.abs(values) > ON_CIRCLE)])
     return dataclasses.replace(mode, values=mode.values * np.exp(-1j * angle))
 
 
 def is_harmonic(mode: Mode, circles: list[Mode]) -> bool:
     """Whether the mode's turns are whole multiples of the circles' turns, added up."""
-    tolerance = 0.02 + 0.3 * math.sqrt(mode.residual)
+    tolerance = _HARMONIC_GAP + _SHARE_OF_ERROR * math.sqrt(mode.residual)
     return any((np.abs(gap).max(1) < tolerance).any() for gap in gaps(mode, circles))
 
 
@@ -92,9 +101,11 @@ def gaps(mode: Mode, circles: list[Mode]) -> Iterator[np.ndarray]:
 def _multiples(circles: list[Mode]) -> Iterator[np.ndarray]:
     """Tables of integer combinations (n, circles), mixing up to three circles at a time."""
     reach = [
-        min(math.ceil(c.period / 2), 32 if len(circles) > 1 else 512) if c.turns.any() else 0
+        min(math.ceil(c.period / 2), _MIXED_REACH if len(circles) > 1 else _LONE_REACH)
+        if c.turns.any()
+        else 0
         for c in circles
     ]
-    for mixed in itertools.combinations(range(len(circles)), min(3, len(circles))):
+    for mixed in itertools.combinations(range(len(circles)), min(_MIXED_CIRCLES, len(circles))):
         ranges = [np.arange(-r, r + 1) if i in mixed else [0] for i, r in enumerate(reach)]
         yield np.stack(np.meshgrid(*ranges), axis=-1).reshape(-1, len(circles))

@@ -5,11 +5,16 @@ A pendulum turns by its speed, not by its action, so no search over actions can 
 
 import numpy as np
 
+from gwm_jax.discovery.circles import Graph
 from gwm_jax.discovery.features import whitened
+from gwm_jax.discovery.modes import Mode
 
 _MAX_FEATURES = 32
 _SAMPLE = 5000
 _TOLERANCE = 0.05
+_ROWS_A_TERM = 5  # of the quadric
+_WIDEST_GAP = 1  # radians of a ring that may be empty
+_SAME_CIRCLE = 0.8  # the coherence of two phases
 
 
 def find_rings(frames: np.ndarray) -> list[np.ndarray]:
@@ -19,7 +24,7 @@ def find_rings(frames: np.ndarray) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
     frames = rng.permutation(frames)[:_SAMPLE].astype(float)
     x = whitened(frames, np.arange(len(frames)), rng)
-    if x.shape[1] < 3 or len(x) < 5 * x.shape[1] ** 2 or not len(forms := _quadrics(x)):
+    if x.shape[1] < 3 or len(x) < _ROWS_A_TERM * x.shape[1] ** 2 or not len(forms := _quadrics(x)):
         return []
     # Each ring has a quadric of rank 2. Two random mixes of them share their eigenvectors.
     first, second = np.tensordot(rng.uniform(1, 2, (2, len(forms))), forms[:, :-1, :-1], 1)
@@ -53,4 +58,19 @@ def _on_circle(points: np.ndarray) -> np.ndarray | None:
     ring = (points + np.linalg.solve(form[:2, :2], form[:2, 2])) @ np.linalg.cholesky(form[:2, :2])
     ring /= np.linalg.norm(ring, axis=1).mean()
     angles = np.sort(np.arctan2(*ring.T))
-    return ring if np.diff(angles, append=angles[0] + 2 * np.pi).max() < 1 else None
+    return ring if np.diff(angles, append=angles[0] + 2 * np.pi).max() < _WIDEST_GAP else None
+
+
+def new_rings(frames: np.ndarray, graph: Graph, known: list[Mode]) -> list[np.ndarray]:
+    """The rings that `frames` trace, but for those that follow a circle already `known`."""
+
+    def is_known(ring: np.ndarray) -> bool:
+        values = (graph.features[:, : len(ring) - 1] @ ring[:-1] + ring[-1]) @ [1, 1j]
+        phasors = (np.exp(1j * np.angle(mode.values)) for mode in known)
+        return any(
+            abs(np.mean(values * f)) > _SAME_CIRCLE or abs(np.mean(values / f)) > _SAME_CIRCLE
+            for f in phasors
+        )
+
+    is_plain = frames.ndim == 2 and graph.features.shape[1] >= frames.shape[1]
+    return [ring for ring in find_rings(frames) if is_plain and not is_known(ring)]

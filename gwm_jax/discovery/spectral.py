@@ -11,14 +11,32 @@ import scipy.linalg
 import threadpoolctl
 
 from gwm_jax.discovery import basis
-from gwm_jax.discovery.features import whitened
-from gwm_jax.discovery.modes import EXACT, Mode, anchored, clean_turns, independent
+from gwm_jax.discovery.features import MAX_FEATURES, whitened
+from gwm_jax.discovery.modes import (
+    EXACT,
+    HALF_TURN,
+    ON_CIRCLE,
+    Mode,
+    anchored,
+    clean_turns,
+    independent,
+)
 from gwm_jax.discovery.winding import Edges
 
 _SEARCH_FEATURES = 96
 _MAX_STARTS = 96
+_MOST_MOMENTS = 2**23  # numbers in a matrix for each action, so many actions get fewer features
 MAX_TRANSITIONS = 30_000
 _MAX_RESIDUAL = 0.3
+_PREFER_STILL = 0.2  # the weight of slowness beside predictability
+_SAME_MODE = 0.03  # radians
+_MOST_ACTIONS = 16  # whose own maps give starts
+_NO_TURN = 0.01
+_PREFER_SLOW = 0.02  # added to a start's residual for each radian of its turns
+_START_BINS = 20  # to a radian
+_ROUNDS = 30
+_SETTLED, _SETTLED_SHARE = 1e-5, 0.003  # radians, and the same for each unit of residual
+_WIDEST_GAP = 2.5  # the steps of a circle that may be empty
 
 
 # NumPy and SciPy each bring a pool of threads. Used in turn, each waits on the other's.
@@ -43,12 +61,13 @@ def find_circles(
             all that one does go round.
     """
     rng = np.random.default_rng(0)
-    white = whitened(features, np.concatenate([source, target]), rng)
+    most = min(MAX_FEATURES, math.isqrt(_MOST_MOMENTS // action_count))
+    white = whitened(features, np.concatenate([source, target]), rng, most=most)
     moments = _cross_moments(white[source], white[target], action, action_count)
     before = _cross_moments(white[source], white[source], action, action_count)
     # Searching among the slowest of the predictable features is quick.
     shares = np.maximum(np.bincount(action, minlength=action_count), 1) / len(action)
-    merit = moments @ moments.mT / shares[:, None, None] + 0.2 * (moments + moments.mT)
+    merit = moments @ moments.mT / shares[:, None, None] + _PREFER_STILL * (moments + moments.mT)
     slow = np.linalg.eigh(merit.sum(axis=0))[1][:, -_SEARCH_FEATURES:]
     small, maps = slow.T @ moments @ slow, np.linalg.pinv(before, 1e-8, hermitian=True) @ moments
     # Otherwise a quiet mix of two neighbouring harmonics would beat either.
@@ -67,7 +86,7 @@ def find_circles(
 
     modes: list[Mode] = []
     for turns in _starts(small, slow.T @ before @ slow, rng):
-        if not any(_is_near(turns, other.turns, 0.03) for other in modes):
+        if not any(_is_near(turns, other.turns, _SAME_MODE) for other in modes):
             weights, residual = _alternate(small, slow.T @ noise @ slow, turns)
             if residual < _MAX_RESIDUAL:
                 modes.append(mode(slow @ weights, residual))
@@ -80,7 +99,7 @@ def find_circles(
     circles = basis.merged(circles) if len(circles) > limit else circles
     circles = sorted(circles, key=lambda circle: max(circle.residual, EXACT))[:limit]
     # Alternating signs nearly fit any chain of states, so a period of 2 must fit exactly.
-    guesses = [m for m in modes if m.period > 2.1 or m.residual < EXACT]
+    guesses = [m for m in modes if m.period > HALF_TURN or m.residual < EXACT]
     return independent(guesses, limit, refine, [refine(circle) for circle in circles])
 
 
@@ -102,15 +121,15 @@ def _starts(moments: np.ndarray, before: np.ndarray, rng: np.random.Generator) -
     maps = np.linalg.pinv(before, rcond=1e-8, hermitian=True) @ moments
     mixes = np.tensordot(rng.dirichlet(np.ones(len(maps)), 2), maps, 1)
     scored: dict[bytes, tuple[float, np.ndarray]] = {}
-    for matrix in (*mixes, *maps[:16]):
+    for matrix in (*mixes, *maps[:_MOST_ACTIONS]):
         values, vectors = np.linalg.eig(matrix)
         vectors = vectors[:, values.imag >= 0]
         overlaps = np.einsum("kv,akv->va", vectors.conj(), moments @ vectors)
         for turns, fit in zip(np.angle(overlaps), np.abs(overlaps).sum(1), strict=True):
-            if np.abs(turns).max() > 0.01:
+            if np.abs(turns).max() > _NO_TURN:
                 # Among equally good starts, slow ones are the fundamentals.
-                score = 1 - fit + 0.02 * np.linalg.norm(turns)
-                name = (np.round(turns * 20) + 0.0).tobytes()
+                score = 1 - fit + _PREFER_SLOW * np.linalg.norm(turns)
+                name = (np.round(turns * _START_BINS) + 0.0).tobytes()
                 if score < scored.get(name, (math.inf,))[0]:
                     scored[name] = score, turns
     return [turns for _, turns in sorted(scored.values(), key=lambda s: s[0])[:_MAX_STARTS]]
@@ -124,7 +143,7 @@ def _alternate(
     `noise` (K, K) is the error that no linear prediction avoids. It is not counted.
     """
     top = [moments.shape[1] - 1] * 2
-    for round_ in range(30):
+    for round_ in range(_ROUNDS):
         matrix = np.tensordot(np.cos(turns), moments, 1) - 1j * np.tensordot(
             np.sin(turns), moments, 1
         )
@@ -134,7 +153,10 @@ def _alternate(
         residual = max(1 - float((weights.conj() @ matrix @ weights).real), 0.0)
         if round_ and residual > 2 * _MAX_RESIDUAL:
             break
-        if np.abs(np.exp(1j * turns) - np.exp(1j * previous)).max() < 1e-5 + 0.003 * residual:
+        if (
+            np.abs(np.exp(1j * turns) - np.exp(1j * previous)).max()
+            < _SETTLED + _SETTLED_SHARE * residual
+        ):
             break
     return weights, residual
 
@@ -142,6 +164,6 @@ def _alternate(
 def _goes_round(mode: Mode, frames: np.ndarray) -> bool:
     """Whether the states fill the circle. A walled axis fits well too, but covers only an arc."""
     values = mode.values[frames]
-    phases = np.sort(np.angle(values[np.abs(values) > 0.5]))
+    phases = np.sort(np.angle(values[np.abs(values) > ON_CIRCLE]))
     gaps = np.diff(phases, append=phases[0] + math.tau)
-    return bool(gaps.max() < 2.5 * np.abs(mode.turns).max())
+    return bool(gaps.max() < _WIDEST_GAP * np.abs(mode.turns).max())

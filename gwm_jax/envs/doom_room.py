@@ -1,18 +1,16 @@
 """One textured room on the ViZDoom engine, seen in the first person."""
 
-import contextlib
 import math
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 import vizdoom
-from PIL import Image
 
+from gwm_jax.envs.doom_engine import Engine
 from gwm_jax.envs.doom_map import room_wad
 from gwm_jax.errors import InputError
 
@@ -22,15 +20,6 @@ _TICS = 4
 _MARGIN = 48
 _GOAL_RADIUS = 0.1
 _GAME = Path(vizdoom.__file__).with_name("freedoom2.wad")
-
-
-@contextlib.contextmanager
-def _engine_errors() -> Iterator[None]:
-    """The engine's own exceptions cannot cross from a worker to its parent."""
-    try:
-        yield
-    except (vizdoom.ViZDoomErrorException, vizdoom.ViZDoomUnexpectedExitException) as error:
-        raise ChildProcessError(f"The ViZDoom engine stopped: {error}") from None
 
 
 class DoomRoom(gymnasium.Env[np.ndarray, Any]):
@@ -71,81 +60,46 @@ class DoomRoom(gymnasium.Env[np.ndarray, Any]):
         self.action_space = gymnasium.spaces.Discrete(4)
         self._wad = room_wad(size, walls, floor, ceiling)
         self._resolution = resolution
-        self._resources = contextlib.ExitStack()
-        self._game: Any = None
+        self._engine: Engine | None = None
         self._heading, self._steps = 0.0, 0
 
-    @_engine_errors()
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         x, y, heading = options["state"] if options and "state" in options else self._random_pose()
-        self._game = self._game or self._start_engine()
-        self._game.set_seed(0)
-        self._game.new_episode()
-        self._game.send_game_command(f"warp {round(x)} {round(y)}")
-        self._game.make_action([0, 0], 2)
         self._heading, self._steps = math.degrees(heading), 0
-        self._game.make_action([0, self._correction()], 1)
-        return self._look()
+        return self._look(("start_at", round(x), round(y)), ("move", 0, 2), ("face", self._heading))
 
-    @_engine_errors()
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self.action_space.contains(action):
             raise InputError(f"The action {action!r} is not in {self.action_space}.")
         if action in (LEFT, RIGHT):
             self._heading += self.turn if action == LEFT else -self.turn
-            self._game.make_action([0, self._correction()], 1)
-            self._game.make_action([0, 0], _TICS - 1)
+            frame, info = self._look(("face", self._heading), ("move", 0, _TICS - 1))
         else:
-            self._game.make_action([int(action == FORWARD), 0], _TICS)
+            frame, info = self._look(("move", int(action == FORWARD), _TICS))
         self._steps += 1
-        frame, info = self._look()
         distance = self._distance(info["state"][:2])
         has_arrived = distance < _GOAL_RADIUS
         reward = 10.0 if has_arrived else -distance
         return frame, reward, has_arrived, self._steps >= self.max_steps, info
 
     def close(self) -> None:
-        self._game = None
-        self._resources.close()
+        if self._engine:
+            self._engine.close()
+        self._engine = None
 
     def tour(self) -> tuple[np.ndarray, list[int]]:
         """The paper's trajectory, from a corner: 30 forward, 30 idle, and once round rightwards."""
         start = np.array([_MARGIN, _MARGIN, math.radians(20)])
         return start, [FORWARD] * 30 + [NOTHING] * 30 + [RIGHT] * round(360 / self.turn)
 
-    def steer(self, state: np.ndarray) -> int:
+    def towards_goal(self, state: np.ndarray) -> int:
         """The action of a policy that reads the true pose: face the goal, then go forward."""
         x, y = self.goal - state[:2]
         offset = (math.degrees(math.atan2(y, x) - state[2]) + 180) % 360 - 180
         return FORWARD if abs(offset) <= 0.6 * self.turn else LEFT if offset > 0 else RIGHT
-
-    def _start_engine(self) -> Any:
-        folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gwm_doom")))
-        (folder / "room.wad").write_bytes(self._wad)
-        game = vizdoom.DoomGame()
-        self._resources.callback(game.close)
-        game.set_doom_game_path(str(_GAME))
-        game.set_doom_scenario_path(str(folder / "room.wad"))
-        game.set_doom_config_path(str(folder / "engine.ini"))
-        game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
-        game.set_screen_format(vizdoom.ScreenFormat.RGB24)
-        game.set_window_visible(False)
-        game.set_sound_enabled(False)
-        for overlay in ("hud", "weapon", "crosshair", "messages"):
-            getattr(game, f"set_render_{overlay}")(False)
-        game.set_episode_start_time(10)
-        button, variable = vizdoom.Button, vizdoom.GameVariable
-        game.set_available_buttons([button.MOVE_FORWARD, button.TURN_LEFT_RIGHT_DELTA])
-        game.set_available_game_variables(
-            [variable.POSITION_X, variable.POSITION_Y, variable.ANGLE]
-        )
-        # The engine litters the folder that it starts in.
-        with contextlib.chdir(folder):
-            game.init()
-        return game
 
     def _random_pose(self) -> tuple[float, float, float]:
         place = self.goal
@@ -159,17 +113,10 @@ class DoomRoom(gymnasium.Env[np.ndarray, Any]):
         farthest = np.maximum(self.goal, self.size - self.goal)
         return float(np.linalg.norm(place - self.goal) / np.linalg.norm(farthest))
 
-    def _correction(self) -> float:
-        """The rightward turn from the engine's heading to ours, so that errors never add up."""
-        actual = self._game.get_game_variable(vizdoom.GameVariable.ANGLE)
-        return (actual - self._heading + 180) % 360 - 180
-
-    def _look(self) -> tuple[np.ndarray, dict[str, Any]]:
-        state = self._game.get_state()
-        side = self._resolution
-        frame = Image.fromarray(state.screen_buffer).resize((side, side), Image.Resampling.BOX)
-        x, y, heading = state.game_variables
-        return np.array(frame), {"state": np.array([x, y, math.radians(heading)])}
+    def _look(self, *commands: tuple[str | float, ...]) -> tuple[np.ndarray, dict[str, Any]]:
+        self._engine = self._engine or Engine(self._wad, _GAME, self._resolution)
+        frame, (x, y, heading) = self._engine.run(*commands)
+        return frame, {"state": np.array([x, y, math.radians(heading)])}
 
 
 def _check_options(

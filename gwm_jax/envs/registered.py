@@ -18,10 +18,10 @@ def make(name: str, options: Mapping[str, Any], others: Sequence[str]) -> gymnas
         importlib.import_module("minigrid")  # which registers them
     try:
         env = gymnasium.make(name, **{k: v for k, v in options.items() if k != "keys"})
-    except (gymnasium.error.Error, ModuleNotFoundError, TypeError) as error:
+    except Exception as error:  # an environment answers a wrong option as it likes
         raise InputError(
-            f"Cannot make the world {name!r}: {error} Choose from {', '.join(others)}, or give a "
-            "Gymnasium id, as MODULE:ID if a module registers it."
+            f"Cannot make the world {name!r} ({error!r}). Choose from {', '.join(others)}, or give "
+            "a Gymnasium id, as MODULE:ID if a module registers it."
         ) from error
     try:
         return _AsArrays(env, options.get("keys"))

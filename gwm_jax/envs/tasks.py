@@ -1,121 +1,219 @@
-"""What an agent is asked to do in each world, and what the best possible result is."""
+"""What an agent is asked to do, and the task that each built-in world comes with."""
 
+import abc
 import contextlib
+import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import scipy.sparse.csgraph
 
 from gwm_jax.envs import episodes
 from gwm_jax.envs.world import World
 from gwm_jax.errors import InputError
 
+Env: TypeAlias = Any  # of Gymnasium, which is an extra
+
 _NAVIGATION_STARTS = 50
 _PUZZLES = 50
 _PUZZLE_MOVES = 10
-_LOCKSTEP = 128
-
-# A batch of observations, true states and goal observations to a batch of actions.
-Actor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Trial(NamedTuple):
-    start: np.ndarray
+    """One episode of a task.
+
+    Attributes:
+        goal_obs: the observation that the policy is given as its goal.
+        seed: for the environment's `reset`.
+        options: for the same.
+        goal: anything that the task needs to tell success.
+        shortest: the fewest steps that it takes, or a lower bound on them, if that is known.
+    """
+
     goal_obs: np.ndarray
-    goal: np.ndarray | None  # a state to reach at −1 a step, or None for the world's own task
-    shortest: float  # steps, or a lower bound on them; NaN if unknown
+    seed: int | None = None
+    options: dict[str, Any] | None = None
+    goal: np.ndarray | None = None
+    shortest: float = math.nan
 
 
-class Task(NamedTuple):
-    trials: list[Trial]
-    limit: int  # steps in one episode
-    width: int  # episodes that are played side by side
-    oracle: Actor | None = None  # reads the true state
+class Task(abc.ABC):
+    """Trials in a Gymnasium environment. A subclass gives `make` and `trials`.
+
+    Attributes:
+        limit: the most steps in one episode.
+        width: the episodes that are played side by side, each in an environment of its own.
+        oracle: a function (env, true state) to an action, to compare policies with, or None.
+    """
+
+    limit: int = 100
+    width: int = 1
+    oracle: Callable[[Env, np.ndarray], object] | None = None
+
+    @abc.abstractmethod
+    def make(self) -> Env:
+        """A new environment."""
+
+    @abc.abstractmethod
+    def trials(self) -> Sequence[Trial]:
+        """The same ones for every policy."""
+
+    def is_solved(
+        self, trial: Trial, obs: np.ndarray, terminated: bool, info: dict[str, Any]
+    ) -> bool:
+        """Whether the step that gave these reached the goal. By default, if it terminated."""
+        return terminated
+
+    def reward(self, trial: Trial, reward: float) -> float:
+        """What a step counts for. By default, the environment's reward."""
+        return reward
 
 
-def require_task(world: World) -> None:
-    """Refuses a world in which we would not know what to ask of an agent."""
-    with world.make() as env:
-        if not any(hasattr(env, name) for name in ("states", "scenes", "steer")):
-            raise InputError(
-                f"The world {world.name!r} has no built-in task. Train on it, and give "
-                "gwm.planner goals of your own."
+@dataclasses.dataclass(frozen=True)
+class _BuiltIn(Task):
+    """A trial with a `goal` is to reach that state, at −1 a step. Any other is the world's own."""
+
+    world: World
+    scenes: Sequence[int] | None = None
+
+    def make(self) -> Env:
+        return self.world.make()
+
+    def trials(self) -> list[Trial]:
+        return self._trials
+
+    @functools.cached_property
+    def _trials(self) -> list[Trial]:
+        with self.make() as env:
+            return self._draw(env, np.random.default_rng(0))
+
+    @abc.abstractmethod
+    def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]: ...
+
+    def is_solved(
+        self, trial: Trial, obs: np.ndarray, terminated: bool, info: dict[str, Any]
+    ) -> bool:
+        return terminated if trial.goal is None else np.array_equal(info["state"], trial.goal)
+
+    def reward(self, trial: Trial, reward: float) -> float:
+        return reward if trial.goal is None else -1.0
+
+
+class Cells(_BuiltIn):
+    """Every start state, with the world's goal or else a random one."""
+
+    width = 128
+
+    @property
+    def limit(self) -> int:  # type: ignore[override]
+        return self._limit
+
+    @functools.cached_property
+    def _limit(self) -> int:
+        return 3 * int(max(trial.shortest for trial in self.trials()))
+
+    def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]:
+        import scipy.sparse.csgraph
+
+        data, states = episodes.every_pair(env), env.states()
+        ends = [np.ravel_multi_index(tuple(s.T), env.sizes) for s in (data.next_state, data.state)]  # type: ignore[union-attr]
+        backwards = scipy.sparse.csr_array((np.ones(len(data)), ends), shape=(len(states),) * 2)
+        trials = []
+        for number, start in enumerate(states):
+            if env.goal is None:
+                goals = (number + rng.integers(1, len(states), 1)) % len(states)
+            else:
+                goals = np.flatnonzero((states[:, : len(env.goal)] == env.goal).all(axis=1))
+            steps = scipy.sparse.csgraph.dijkstra(
+                backwards, indices=goals, unweighted=True, min_only=True
             )
+            if steps[number]:
+                goal = states[goals[0]]
+                own = goal if env.goal is None else None
+                trials.append(
+                    Trial(_picture(env, goal), None, {"state": start}, own, steps[number])
+                )
+        return trials
 
 
-def with_goal(world: World) -> World:
-    """`world` with rewards: a small one that has no goal gets one in its last cell."""
+class Puzzles(_BuiltIn):
+    """A goal picture some random moves away, in one of `scenes` if those are given."""
+
+    limit = 5 * _PUZZLE_MOVES
+
+    def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]:
+        trials: list[Trial] = []
+        while len(trials) < _PUZZLES:
+            scene = {"scenes": int(rng.choice(self.scenes))} if self.scenes else {}
+            with contextlib.closing(self.world.replace(**scene).make()) as own:
+                walk = own.collect(_PUZZLE_MOVES, _PUZZLE_MOVES, int(rng.integers(2**31)))
+            start, goal = walk.state[[0, -1]]
+            if distance := np.abs(goal - start).sum():
+                trials.append(
+                    Trial(_picture(env, goal), None, {"state": start}, goal, float(distance))
+                )
+        return trials
+
+
+class Navigation(_BuiltIn):
+    """Random starts. The goal picture is the view from the goal, in a random direction."""
+
+    @functools.cached_property
+    def limit(self) -> int:  # type: ignore[override]
+        with self.make() as env:
+            return env.max_steps
+
+    @staticmethod
+    def oracle(env: Env, state: np.ndarray) -> int:  # type: ignore[override]
+        return env.towards_goal(state)
+
+    def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]:
+        trials = []
+        for _ in range(_NAVIGATION_STARTS):
+            start = env.reset(seed=int(rng.integers(2**31)))[1]["state"]
+            view = _picture(env, np.append(env.goal, rng.uniform(0, math.tau)))
+            trials.append(Trial(view, options={"state": start}))
+        return trials
+
+
+_TASKS: dict[str, type[_BuiltIn]] = {
+    **dict.fromkeys(("passage", "torus", "minigrid", "polygon"), Cells),
+    **dict.fromkeys(("shapes", "rush_hour"), Puzzles),
+    "vizdoom": Navigation,
+}
+
+
+def task_of(world: World, scenes: Sequence[int] | None = None) -> Task:
+    """The task of a built-in world; docs/control.md lists their trials.
+
+    Args:
+        world: a small world, ViZDoom or an object world.
+        scenes: for an object world, those in which the trials take place.
+
+    Example:
+        >>> import gwm_jax as gwm
+        >>> len(gwm.control.task_of(gwm.World("torus")).trials())
+        25
+    """
+    if world.name not in _TASKS:
+        raise InputError(
+            f"The world {world.name!r} has no built-in task. From Python, give gwm.run_agent a "
+            "task of your own."
+        )
+    return _TASKS[world.name](world, scenes)
+
+
+def with_rewards(world: World) -> World:
+    """`world` with a goal: a small one that has none gets one in its last cell."""
+    if _TASKS.get(world.name) is Puzzles:
+        raise InputError(f"The world {world.name!r} has no reward, so use --agent=planner.")
+    if _TASKS.get(world.name) is not Cells or world.options.get("goal") is not None:
+        return world
     with world.make() as env:
-        if not hasattr(env, "states") or env.goal is not None:
-            return world
         return world.replace(goal=tuple(size - 1 for size in env.sizes[:2]))
 
 
-def task(world: World, scenes: Sequence[int] | None = None) -> Task:
-    """The same trials for every agent. An object world's take place in `scenes`, if given."""
-    rng = np.random.default_rng(0)
-    with world.make() as env:
-        if hasattr(env, "states"):
-            return _cells(env, rng)
-        if hasattr(env, "scenes"):
-            return _puzzles(world, env, scenes, rng)
-        return _navigation(env, rng)
-
-
-def _picture(env: Any, state: np.ndarray) -> np.ndarray:
+def _picture(env: Env, state: np.ndarray) -> np.ndarray:
     return env.reset(options={"state": state})[0]
-
-
-def _cells(env: Any, rng: np.random.Generator) -> Task:
-    """Every start state, with the world's goal or else a random one."""
-    data, states = episodes.every_pair(env), env.states()
-    ends = [np.ravel_multi_index(tuple(s.T), env.sizes) for s in (data.next_state, data.state)]  # type: ignore[union-attr]
-    backwards = scipy.sparse.csr_array((np.ones(len(data)), ends), shape=(len(states),) * 2)
-    trials = []
-    for number, start in enumerate(states):
-        if env.goal is None:
-            goals = (number + rng.integers(1, len(states), 1)) % len(states)
-        else:
-            goals = np.flatnonzero((states[:, : len(env.goal)] == env.goal).all(axis=1))
-        steps = scipy.sparse.csgraph.dijkstra(
-            backwards, indices=goals, unweighted=True, min_only=True
-        )
-        if steps[number]:
-            goal = states[goals[0]]
-            trials.append(
-                Trial(start, _picture(env, goal), goal if env.goal is None else None, steps[number])
-            )
-    return Task(trials, 3 * int(max(trial.shortest for trial in trials)), _LOCKSTEP)
-
-
-def _puzzles(
-    world: World, env: Any, scenes: Sequence[int] | None, rng: np.random.Generator
-) -> Task:
-    """A goal picture some random moves away."""
-    trials: list[Trial] = []
-    while len(trials) < _PUZZLES:
-        scene = {} if scenes is None else {"scenes": int(rng.choice(scenes))}
-        with contextlib.closing(world.replace(**scene).make()) as own:
-            walk = own.collect(_PUZZLE_MOVES, _PUZZLE_MOVES, int(rng.integers(2**31)))
-        start, goal = walk.state[[0, -1]]
-        if distance := np.abs(goal - start).sum():
-            trials.append(Trial(start, _picture(env, goal), goal, float(distance)))
-    return Task(trials, 5 * _PUZZLE_MOVES, 1)
-
-
-def _navigation(env: Any, rng: np.random.Generator) -> Task:
-    """Random starts. The goal picture is the view from the goal, in a random direction."""
-    trials = [
-        Trial(
-            env.reset(seed=int(rng.integers(2**31)))[1]["state"],
-            _picture(env, np.append(env.goal, rng.uniform(0, math.tau))),
-            None,
-            math.nan,
-        )
-        for _ in range(_NAVIGATION_STARTS)
-    ]
-    return Task(
-        trials, env.max_steps, 1, lambda _, states, __: np.array(list(map(env.steer, states)))
-    )

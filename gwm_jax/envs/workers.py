@@ -30,6 +30,8 @@ def in_order(task: Callable[[int], _Result], workers: int) -> Generator[_Result,
                 pending.append(pool.submit(_run, task, number))
                 if len(pending) > workers:
                     yield pending.popleft().result()
+    except concurrent.futures.BrokenExecutor as error:
+        raise ChildProcessError("A worker that was collecting has been killed.") from error
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -53,8 +55,7 @@ def _exit(number: int, frame: Any) -> None:
 
 
 def _start_worker() -> None:
-    # In its own group, neither a worker nor its engine gets the terminal's Ctrl-C: an engine that
-    # dies of a signal leaves its shared memory behind.
+    # In its own group it gets no Ctrl-C, and so can close what it has opened.
     if hasattr(os, "setsid"):
         os.setsid()
     threading.Thread(target=_exit_with_parent, daemon=True).start()

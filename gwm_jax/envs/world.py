@@ -8,10 +8,11 @@ import importlib
 import inspect
 import itertools
 import logging
-from collections.abc import Iterator, Mapping
+import numbers
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
-import tqdm
+import numpy as np
 
 from gwm_jax.data import Transitions, load_data, save_data
 from gwm_jax.data.limits import MAX_BYTES
@@ -20,6 +21,7 @@ from gwm_jax.envs import episodes as rollouts
 from gwm_jax.envs.workers import exit_on_sigterm, in_order
 from gwm_jax.errors import InputError, needs_extra
 from gwm_jax.files import cache_folder
+from gwm_jax.progress import Bar
 
 _LOG = logging.getLogger(__name__)
 # Part of the name of cached data: raise it when a change alters what a seed collects.
@@ -101,6 +103,7 @@ class World:
         self._kind = _KINDS.get(self.name, _REGISTERED)
         if self._kind is _REGISTERED:
             self.make().close()  # so that a wrong name fails here
+        self._is_sized = transitions is not None
         self.transitions = transitions or self._kind.transitions
 
     def __repr__(self) -> str:
@@ -112,7 +115,7 @@ class World:
     def replace(self, **options: Any) -> "World":
         """The same world with these options of its environment changed."""
         how: dict[str, Any] = {
-            "transitions": self.transitions,
+            "transitions": self.transitions if self._is_sized else None,
             "seed": self.seed,
             "workers": self.workers,
         }
@@ -132,7 +135,18 @@ class World:
             raise InputError(
                 f"The world {self.name!r} has no option {unknown[0]!r}; it has {', '.join(known)}."
             )
-        return env(**self.options)
+        for option, value in self.options.items():
+            usual = known[option].default
+            if isinstance(usual, int | float) and not isinstance(value, numbers.Real | np.bool_):
+                raise InputError(
+                    f"The option {option} is {value!r}; give a number such as {usual}."
+                )
+        try:
+            return env(**self.options)
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self!r} has an option of the wrong kind ({error}).") from error
 
     def collect(self, *, progress: bool = False) -> Transitions:
         """The data set: pairs for the small worlds, frames for images."""
@@ -148,12 +162,12 @@ class World:
                 )
             if self._kind.env and hasattr(env, "collect"):
                 return env.collect(self.transitions, self._kind.episode_length, self.seed)
-        bar = tqdm.tqdm(total=self.transitions, desc="collect", disable=not progress or None)
+        bar = Bar(total=self.transitions, desc="collect", disable=not progress or None)
         with bar, contextlib.closing(self._episodes(bar)) as episodes:
             data = rollouts.join(episodes, self.transitions)
         return data if self._kind.is_slow else as_pairs(data)
 
-    def _episodes(self, bar: Any = None) -> Any:
+    def _episodes(self, bar: Bar | None = None) -> Generator[rollouts.Episode, None, None]:
         """Random episodes, without end."""
         if self.workers and self._kind.is_slow:
             count = -(-min(_STEPS_PER_TASK, self.transitions or 1) // self._kind.episode_length)
@@ -173,7 +187,7 @@ class World:
             return [self._episode(env, batch * count + n) for n in range(count)]
 
 
-def _counted(episodes: Iterator[rollouts.Episode], bar: Any) -> Iterator[rollouts.Episode]:
+def _counted(episodes: Iterator[rollouts.Episode], bar: Bar | None) -> Iterator[rollouts.Episode]:
     for episode in episodes:
         if bar is not None:
             bar.update(min(len(episode.action), bar.total - bar.n))
@@ -188,12 +202,17 @@ def settings(world: World, preset: str) -> dict[str, Any]:
     return {**world._kind.settings, **(world._kind.paper if preset == "paper" else {})}
 
 
+def has_chosen_size(world: World) -> bool:
+    """Whether the user said how many transitions to collect."""
+    return world._is_sized
+
+
 def episode_length(world: World) -> int:
     """The most steps in one of the world's random episodes."""
     return world._kind.episode_length
 
 
-def episode_stream(world: World) -> Any:
+def episode_stream(world: World) -> Generator[rollouts.Episode, None, None]:
     """The world's random episodes, collected one at a time on demand. Close it when done."""
     return world._episodes()
 

@@ -1,1 +1,1 @@
-"""Judging trained models on data: ranking, geometry and health."""
+"""Scores and diagnostics of trained models."""

@@ -2,18 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from gwm_jax import metrics
-from gwm_jax.data.indexed import Indexed
 from gwm_jax.envs.sprites import Painted
 from gwm_jax.evaluation import scoring
 from gwm_jax.evaluation.geometry import spread
+from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.groups import Permutations
 from gwm_jax.models.objects.latents import SlotLatent
 from gwm_jax.models.objects.network import ObjectNetwork
@@ -23,14 +22,12 @@ from gwm_jax.training.checkpoints import json_numbers
 _SAMPLE = 256
 
 
-def measure(
-    models: Sequence[WorldModel], data: Indexed, rows: Sequence[np.ndarray]
-) -> dict[str, Any]:
+def measure(trained: Trained) -> Metrics:
     """The errors by seed, in units of the mean predicted step, so that shrinking gains nothing."""
     errors: dict[str, list[float]] = {}
-    for model, own in zip(models, rows, strict=True):
-        own, network = spread(own, _SAMPLE), model.network
-        assert isinstance(network, ObjectNetwork)
+    data = trained.data
+    for model, own in zip(trained.models, trained.scored, strict=True):
+        own, network = spread(own, _SAMPLE), cast(ObjectNetwork, model.network)
         codes = np.array(network.action_codes)
         # A permuted action may be one that the data never had.
         whole = network.clone(action_codes=tuple(range(network.library * network.per_object)))
@@ -49,14 +46,14 @@ def measure(
     return {"equivariance": {name: json_numbers(values) for name, values in errors.items()}}
 
 
-def _renamed(network: Any, new_id: jax.Array, action: jax.Array) -> jax.Array:
+def _renamed(network: ObjectNetwork, new_id: jax.Array, action: jax.Array) -> jax.Array:
     return new_id[action // network.per_object] * network.per_object + action % network.per_object
 
 
 @jax.jit
 def _under_slot_permutations(model: WorldModel, z: SlotLatent, action: jax.Array) -> jax.Array:
     """In the slot model: the slots are reordered, and with them what ties them to the actions."""
-    network: Any = model.network
+    network = cast(ObjectNetwork, model.network)
     group, predict = Permutations(z.slots.shape[1]), functools.partial(model.call, "predict")
     g = jnp.roll(group.identity(), 1)
     is_by_order = z.binding is None and not network.copies_action
@@ -90,6 +87,9 @@ def _under_replacement(
     def step(z: SlotLatent, action: jax.Array) -> jax.Array:
         return model.group.lift(model.call("predict", z, action)) - model.group.lift(z)
 
-    ours, theirs = step(z, action), step(replaced, _renamed(model.network, new_id, action))
+    ours, theirs = (
+        step(z, action),
+        step(replaced, _renamed(cast(ObjectNetwork, model.network), new_id, action)),
+    )
     error = jnp.linalg.norm(theirs[:, new_id] - ours, axis=(1, 2))
     return error.mean() / jnp.linalg.norm(ours, axis=(1, 2)).mean()

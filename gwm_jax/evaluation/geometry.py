@@ -1,16 +1,15 @@
 """What a group model's latent looks like: its steps, and probes against the true state."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.optimize
 
 from gwm_jax import metrics
 from gwm_jax.data import Transitions
-from gwm_jax.data.indexed import Indexed
+from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation import scoring
+from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.groups import LatentGroup
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.training.blocks import in_blocks
@@ -19,13 +18,10 @@ from gwm_jax.training.checkpoints import json_numbers
 _SAMPLE = 10_000
 
 
-def measure(
-    models: Sequence[WorldModel], given: Transitions, data: Indexed, rows: Sequence[np.ndarray]
-) -> dict[str, Any]:
-    """ "steps" and, if the true state is known, "probes" on `rows`. Each has one entry a seed."""
-    if not isinstance(models[0].group, LatentGroup):
-        return {}
-    result: dict[str, Any] = {}
+def measure(trained: Trained) -> Metrics:
+    """Each action's "steps" and, if the true state is known, "probes", with one entry a seed."""
+    models, given, data, rows = trained.models, trained.given, trained.data, trained.scored
+    result: Metrics = {}
     if data.actions.is_discrete:
         result["steps"] = [learned_steps(model, data) for model in models]
     if (state := true_state(given)) is not None:
@@ -41,14 +37,14 @@ def spread(rows: np.ndarray, most: int = _SAMPLE) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(rows)[:most])
 
 
-def true_state(given: Transitions) -> np.ndarray | None:
+def true_state(given: Transitions | None) -> np.ndarray | None:
     """The true state (N, K) before each transition."""
-    if given.state is None:
+    if given is None or given.state is None:
         return None
     return given.state[given.obs_index].reshape(len(given), -1).astype(float)
 
 
-def learned_steps(model: WorldModel, data: Indexed) -> dict[str, Any]:
+def learned_steps(model: WorldModel, data: Dataset) -> Metrics:
     """Each action's "turn" of each circle (A, circles) and "shift" of the other coordinates (A,).
 
     A turn is the circular mean over states, in radians. A shift is the mean distance moved.
@@ -67,9 +63,7 @@ def learned_steps(model: WorldModel, data: Indexed) -> dict[str, Any]:
     return {"turn": json_numbers(turns), "shift": json_numbers(shifts)}
 
 
-def _probes(
-    group: LatentGroup, z: np.ndarray, state: np.ndarray, rows: np.ndarray
-) -> dict[str, Any]:
+def _probes(group: LatentGroup, z: np.ndarray, state: np.ndarray, rows: np.ndarray) -> Metrics:
     """Pairs each circle with the true coordinate that it tracks best, and regresses the rest."""
     # A column of whole numbers counts cells round a ring. Any other is read as radians.
     is_cells = (state % 1 == 0).all(axis=0)
@@ -78,7 +72,7 @@ def _probes(
     errors = np.array([[metrics.angle_error(c, true) for true in angles.T] for c in circles])
     errors = errors.reshape(len(circles), state.shape[1])
     paired = scipy.optimize.linear_sum_assignment(np.nan_to_num(errors, nan=180))
-    probes: dict[str, Any] = {"heading_error": errors[paired].max()} if circles else {}
+    probes: Metrics = {"heading_error": errors[paired].max()} if circles else {}
     free = z[:, [period is None for period in group.periods]]
     if free.size:
         probes["r2_by_column"] = [metrics.r_squared(free, true[:, None]) for true in state[rows].T]

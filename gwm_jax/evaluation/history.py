@@ -3,16 +3,26 @@
 import numpy as np
 
 from gwm_jax import metrics
-from gwm_jax.data.indexed import Indexed
+from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation import scoring
 from gwm_jax.evaluation.geometry import spread
+from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.models.world_model import WorldModel
 
 _SAMPLE = 2048
 _FEWEST = 100
 
 
-def gain(model: WorldModel, data: Indexed, rows: np.ndarray) -> float | None:
+def measure(trained: Trained) -> Metrics:
+    rows = [split.train if len(split.train) else split.test for split in trained.splits]
+    return {
+        "history_gain": [
+            gain(m, trained.data, own) for m, own in zip(trained.models, rows, strict=True)
+        ]
+    }
+
+
+def gain(model: WorldModel, data: Dataset, rows: np.ndarray) -> float | None:
     """The share of the model's mean step that is error which the step before would explain.
 
     None if too few rows follow each other. Squared lengths are compared.

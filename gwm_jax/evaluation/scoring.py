@@ -1,22 +1,23 @@
 """Ranking a trained model's predictions on a data set."""
 
 import functools
-from typing import Any
 
 import jax
 import numpy as np
 
 from gwm_jax import metrics
-from gwm_jax.data.indexed import Indexed
+from gwm_jax.data.dataset import Dataset
+from gwm_jax.groups import LatentGroup
+from gwm_jax.models.network import Latent
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.training.blocks import in_blocks
 
 
-def take(latents: Any, rows: np.ndarray) -> Any:
+def take(latents: Latent, rows: np.ndarray) -> Latent:
     return jax.tree.map(lambda leaf: leaf[rows], latents)
 
 
-def encode_frames(model: WorldModel, data: Indexed, frames: np.ndarray) -> Any:
+def encode_frames(model: WorldModel, data: Dataset, frames: np.ndarray) -> Latent:
     """The latents of these rows of `data.frames`, each distinct one encoded once."""
     distinct, inverse = np.unique(frames, return_inverse=True)
     z = in_blocks(
@@ -25,7 +26,7 @@ def encode_frames(model: WorldModel, data: Indexed, frames: np.ndarray) -> Any:
     return take(z, inverse)
 
 
-def roll_out(model: WorldModel, data: Indexed, z: Any, starts: np.ndarray, steps: int) -> Any:
+def roll_out(model: WorldModel, data: Dataset, z: Latent, starts: np.ndarray, steps: int) -> Latent:
     """The predictions from `z` after the `steps` actions that begin at each row of `starts`."""
     for step in range(steps):
         z = in_blocks(functools.partial(model.call, "predict"), z, data.action[starts + step])
@@ -34,7 +35,7 @@ def roll_out(model: WorldModel, data: Indexed, z: Any, starts: np.ndarray, steps
 
 def ranks(
     model: WorldModel,
-    data: Indexed,
+    data: Dataset,
     starts: np.ndarray,
     steps: int,
     pool: np.ndarray,
@@ -78,7 +79,9 @@ def ranks(
     return results[0], results[1]
 
 
-def _rank(group: Any, candidates: Any, predicted: Any, true_index: jax.Array) -> jax.Array:
+def _rank(
+    group: LatentGroup, candidates: Latent, predicted: Latent, true_index: jax.Array
+) -> jax.Array:
     # Two programs, for the reason that `metrics.rank` gives.
     return _compiled_rank(_distances(group, predicted, candidates), true_index)
 
@@ -87,5 +90,5 @@ _compiled_rank = jax.jit(metrics.rank)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _distances(group: Any, predicted: Any, candidates: Any) -> jax.Array:
+def _distances(group: LatentGroup, predicted: Latent, candidates: Latent) -> jax.Array:
     return group.pairwise_distance(predicted, candidates, "squared")

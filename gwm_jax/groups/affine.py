@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from gwm_jax.groups.base import LatentGroup
+from gwm_jax.groups.numerics import mean_exp
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,10 +77,7 @@ class Affine(LatentGroup):
 
     def exp(self, step: jax.Array) -> jax.Array:
         growth, shift = step[..., 0], step[..., 1]
-        is_small = jnp.abs(growth) < 1e-3
-        safe = jnp.where(is_small, 1.0, growth)
-        mean_scale = jnp.where(is_small, 1 + growth / 2, jnp.expm1(safe) / safe)
-        return jnp.stack([jnp.exp(growth), mean_scale * shift], axis=-1)
+        return jnp.stack([jnp.exp(growth), mean_exp(growth) * shift], axis=-1)
 
     def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
         return self.features(a) - self.features(b)

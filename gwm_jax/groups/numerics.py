@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 
 _MAX_UNROLLED = 16
+# Below this, a quotient's gradient loses more to cancellation in float32 than a series leaves out.
+_SERIES_BELOW = 0.5
+_SERIES_TERMS = 10
 
 
 def safe_sqrt(square: jax.Array) -> jax.Array:
@@ -19,6 +22,31 @@ def safe_sqrt(square: jax.Array) -> jax.Array:
 def wrap(angle: jax.Array, period: float = math.tau) -> jax.Array:
     """The equivalent value in [-period / 2, period / 2]. Exact for values already there."""
     return angle - period * jnp.round(angle / period)
+
+
+def exp_coefficients(square: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """sin θ / θ, (1 − cos θ) / θ² and (θ − sin θ) / θ³, from θ². Their gradients hold near 0."""
+    is_small = square < _SERIES_BELOW**2
+    small, angle = jnp.where(is_small, square, 0.0), jnp.sqrt(jnp.where(is_small, 1.0, square))
+    sine = jnp.sin(angle) / angle
+    exact = sine, (1 - jnp.cos(angle)) / angle**2, (1 - sine) / angle**2
+    a, b, c = (jnp.where(is_small, _series(-small, n + 1, 2), x) for n, x in enumerate(exact))
+    return a, b, c
+
+
+def mean_exp(x: jax.Array) -> jax.Array:
+    """(eˣ − 1) / x. Its gradient holds near 0."""
+    is_small = jnp.abs(x) < _SERIES_BELOW
+    large = jnp.where(is_small, 1.0, x)
+    return jnp.where(is_small, _series(jnp.where(is_small, x, 0.0), 1, 1), jnp.expm1(large) / large)
+
+
+def _series(x: jax.Array, first: int, stride: int) -> jax.Array:
+    """Σ xᵏ / (first + stride·k)!"""
+    total = jnp.zeros_like(x)
+    for k in reversed(range(_SERIES_TERMS // stride)):
+        total = total * x + 1 / math.factorial(first + stride * k)
+    return total
 
 
 def towards_unit(vector: jax.Array, share: jax.Array | float = 1.0) -> jax.Array:

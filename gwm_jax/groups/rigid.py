@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import jaxlie
 
 from gwm_jax.groups.base import LatentGroup
 from gwm_jax.groups.circle import Circle, PlanarCircle
-from gwm_jax.groups.numerics import towards_unit, wrap
+from gwm_jax.groups.numerics import exp_coefficients, towards_unit, wrap
 
 _ANGLE = Circle()
 _HEADING = PlanarCircle(_ANGLE)
@@ -53,7 +52,9 @@ class SE2(LatentGroup):
         return _join(raw[..., :2], wrap(raw[..., 2:]))
 
     def exp(self, step: jax.Array) -> jax.Array:
-        return _join(jaxlie.SE2.exp(step).translation(), wrap(step[..., 2:]))
+        turn = step[..., 2:]
+        sine, versine, _ = exp_coefficients(turn**2)
+        return _join(_HEADING.compose(_join(sine, turn * versine), step[..., :2]), wrap(turn))
 
     def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
         return self.from_raw(a - b)
@@ -147,7 +148,12 @@ class SO3(LatentGroup):
         return _join(first, second, jnp.cross(first, second))
 
     def exp(self, step: jax.Array) -> jax.Array:
-        return _entries(jaxlie.SO3.exp(step).as_matrix())
+        """Rodrigues' formula."""
+        sine, versine, _ = exp_coefficients(jnp.sum(step**2, axis=-1, keepdims=True))
+        spin, axes = step[..., None, :], jnp.eye(3, dtype=step.dtype)
+        once = jnp.cross(spin, axes)
+        columns = axes + sine[..., None] * once + versine[..., None] * jnp.cross(spin, once)
+        return _entries(columns.mT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -187,8 +193,10 @@ class SE3(LatentGroup):
         return _join(raw[..., :3], SO3().from_raw(raw[..., 3:], projection))
 
     def exp(self, step: jax.Array) -> jax.Array:
-        pose = jaxlie.SE3.exp(step)
-        return _join(pose.translation(), _entries(pose.rotation().as_matrix()))
+        speed, spin = step[..., :3], step[..., 3:]
+        _, versine, rest = exp_coefficients(jnp.sum(spin**2, axis=-1, keepdims=True))
+        once = jnp.cross(spin, speed)
+        return _join(speed + versine * once + rest * jnp.cross(spin, once), SO3().exp(spin))
 
 
 def _join(*parts: jax.Array) -> jax.Array:

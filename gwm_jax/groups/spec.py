@@ -25,6 +25,11 @@ def parse(spec: str) -> LatentGroup:
 
     Raises:
         ValueError: if a factor is not one of these.
+
+    Example:
+        >>> from gwm_jax import groups
+        >>> groups.parse("S1xR2").periods
+        (6.283185307179586, None, None)
     """
     names = re.split("[X×]", spec.upper())
     factors = [factor for name in names for factor in _factors(name.strip(), spec)]

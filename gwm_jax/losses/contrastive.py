@@ -30,6 +30,13 @@ def infonce(
 
     Returns:
         The loss of each transition, (B,).
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import groups, losses
+        >>> z = jnp.array([[0.0], [1.0]])
+        >>> print(f"{losses.infonce(groups.Euclidean(1), z, z)[0]:.4f}")  # log(1 + 1/e)
+        0.3133
     """
     chex.assert_rank([predicted, target], 2)
     chex.assert_equal_shape([predicted, target])
@@ -52,7 +59,15 @@ def entropy(
     scale: jax.Array | float = 1.0,
     metric: Metric = "l2",
 ) -> jax.Array:
-    """exp(−scale · d(z, other)), for the points (..., size) of two unrelated states."""
+    """exp(−scale · d(z, other)), for the points (..., size) of two unrelated states.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import groups, losses
+        >>> line, a, b = groups.Euclidean(1), jnp.array([0.0]), jnp.array([3.0])
+        >>> print(f"{losses.entropy(line, a, b):.4f}")
+        0.0498
+    """
     return jnp.exp(-scale * group.distance(z, other, metric))
 
 
@@ -64,5 +79,13 @@ def hinge(
     margin: jax.Array | float = 1.0,
     metric: Metric = "l2",
 ) -> jax.Array:
-    """max(0, margin − d(z, negative)), for points (..., size) (Kipf et al. 2020)."""
+    """max(0, margin − d(z, negative)), for points (..., size) (Kipf et al. 2020).
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import groups, losses
+        >>> line, a, b = groups.Euclidean(1), jnp.array([0.0]), jnp.array([3.0])
+        >>> float(losses.hinge(line, a, b, margin=5.0))
+        2.0
+    """
     return jax.nn.relu(margin - group.distance(z, negative, metric))

@@ -37,7 +37,16 @@ class Term:
 def weighted_sum(
     terms: Mapping[str, Term], group: LatentGroup, latents: Latents
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
-    """The total, and each term's unweighted mean by name."""
+    """The total, and each term's unweighted mean by name.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import groups, losses
+        >>> z, terms = jnp.zeros((4, 1)), losses.standard_terms({"transition": 2.0})
+        >>> latents = losses.Latents(z, z_next=z + 3, predicted=z)
+        >>> float(losses.weighted_sum(terms, groups.Euclidean(1), latents)[0])
+        6.0
+    """
     values = {name: jnp.mean(term.function(group, latents)) for name, term in terms.items()}
     return jnp.asarray(sum(terms[name].weight * values[name] for name in terms)), values
 
@@ -60,6 +69,11 @@ def standard_terms(
 
     Raises:
         ValueError: for any other name.
+
+    Example:
+        >>> from gwm_jax import losses
+        >>> losses.standard_terms({"infonce": 1.0, "volume": 0.1})["volume"].weight
+        0.1
     """
 
     def infonce(group: LatentGroup, x: Latents, *, rollout: bool = False) -> jax.Array:

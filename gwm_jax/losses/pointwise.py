@@ -14,14 +14,30 @@ from gwm_jax.groups import LatentGroup, Metric
 def transition(
     group: LatentGroup, predicted: jax.Array, target: jax.Array, *, metric: Metric = "l2"
 ) -> jax.Array:
-    """d(ẑ', z'), for points (..., size). Alone, a constant encoder minimises it."""
+    """d(ẑ', z'), for points (..., size). Alone, a constant encoder minimises it.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import groups, losses
+        >>> line, a, b = groups.Euclidean(1), jnp.array([0.0]), jnp.array([3.0])
+        >>> float(losses.transition(line, a, b, metric="squared"))
+        9.0
+    """
     return group.distance(predicted, target, metric)
 
 
 def volume(
     group: LatentGroup, z: jax.Array, z_next: jax.Array, *, radius: jax.Array | float = 1.0
 ) -> jax.Array:
-    """max(‖z' − z‖₂ − radius, 0), for points (..., size): keeps consecutive states close."""
+    """max(‖z' − z‖₂ − radius, 0), for points (..., size): keeps consecutive states close.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import groups, losses
+        >>> line, a, b = groups.Euclidean(1), jnp.array([0.0]), jnp.array([3.0])
+        >>> float(losses.volume(line, a, b, radius=1.0))
+        2.0
+    """
     return jax.nn.relu(group.distance(z_next, z) - radius)
 
 
@@ -31,23 +47,50 @@ def disentanglement(step: jax.Array, moves: jax.Array) -> jax.Array:
     Args:
         step: Δ(z, a), (..., step_size).
         moves: (..., step_size), true where the action may move a coordinate.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import losses
+        >>> float(losses.disentanglement(jnp.array([5.0, -2.0]), jnp.array([True, False])))
+        2.0
     """
     return jnp.sum(jnp.where(moves, 0.0, jnp.abs(step)), axis=-1)
 
 
 def mask_step(step: jax.Array, moves: jax.Array) -> jax.Array:
-    """Disentanglement as a constraint: `step` with its penalty made exactly 0."""
+    """Disentanglement as a constraint: `step` with its penalty made exactly 0.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import losses
+        >>> losses.mask_step(jnp.array([5.0, -2.0]), jnp.array([True, False])).tolist()
+        [5.0, 0.0]
+    """
     return jnp.where(moves, step, 0.0)
 
 
 def reward(predicted: jax.Array, observed: jax.Array) -> jax.Array:
-    """Squared error between rewards (...,)."""
+    """Squared error between rewards (...,).
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import losses
+        >>> losses.reward(jnp.array([1.0]), jnp.array([3.0])).tolist()
+        [4.0]
+    """
     chex.assert_equal_shape([predicted, observed])
     return jnp.square(predicted - observed)
 
 
 def termination(logit: jax.Array, ended: jax.Array) -> jax.Array:
-    """Cross-entropy between the logit of an episode ending and whether it did, (...,)."""
+    """Cross-entropy between the logit of an episode ending and whether it did, (...,).
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import losses
+        >>> print(f"{losses.termination(jnp.zeros(()), jnp.ones(())):.4f}")
+        0.6931
+    """
     chex.assert_equal_shape([logit, ended])
     return optax.sigmoid_binary_cross_entropy(logit, ended)
 
@@ -62,6 +105,13 @@ def binding(
         slots: (..., S, F), before the action.
         next_slots: (..., S, F), after it, in any order.
         moved: (...,) the object that was acted on. If no slot changed, the loss is 0.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import losses
+        >>> unsure, before = jnp.log(jnp.full((2, 2), 0.5)), jnp.array([[0.0], [50.0]])
+        >>> print(f"{losses.binding(unsure, before, before.at[0].set(9), 0):.3f}")
+        0.693
     """
     gaps = jnp.sum(jnp.square(slots[..., :, None, :] - next_slots[..., None, :, :]), axis=-1)
     change = jax.lax.stop_gradient(gaps.min(axis=-1))

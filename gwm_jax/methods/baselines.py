@@ -1,88 +1,182 @@
-"""Training PRAE and Quessard's rotation model."""
+"""PRAE (van der Pol et al. 2020) and the rotation model of Quessard et al. 2020."""
 
+import abc
 import dataclasses
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from gwm_jax.config import Config
+from gwm_jax.control.policy import Planner
+from gwm_jax.control.value_iteration import SoftValueIteration
+from gwm_jax.data import scaling
+from gwm_jax.data.dataset import Dataset, preprocessed_copy
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
-from gwm_jax.data.table import Table, tabulate
 from gwm_jax.errors import InputError
-from gwm_jax.groups import Euclidean
-from gwm_jax.methods import base, scaling
-from gwm_jax.methods.base import Experience, Plan, Plugins
-from gwm_jax.models.encoders import Shrink
+from gwm_jax.groups import Euclidean, LatentGroup
+from gwm_jax.methods.base import Method, latent_group
+from gwm_jax.methods.objective import Weights
+from gwm_jax.models.encoders import ImageSize, Preprocess
 from gwm_jax.models.prae import PraeNetwork
 from gwm_jax.models.quessard import QuessardNetwork
-from gwm_jax.training.optimizers import optimizer
-from gwm_jax.training.phase import Inputs, Outcome, Phase
+from gwm_jax.settings import Flat
+from gwm_jax.training.optimizers import Optimizer
+from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
+from gwm_jax.training.problem import Problem, Training
 from gwm_jax.training.samplers import Pool, pools
 
 _NEGATIVES = 5
-_TERMS = {"prae": ("transition", "hinge", "reward"), "quessard": ("reconstruction", "entanglement")}
+_PLAIN_ADAM = {"schedule": "constant", "weight_decay": 0.0, "clip": 0.0}
+_Terms = dict[str, jax.Array]
 
 
-def build_network(
-    config: Config, observations: ObservationFormat, actions: ActionFormat, plugins: Plugins
-) -> PraeNetwork | QuessardNetwork:
-    group, terms = base.latent_group(config, plugins), _TERMS[config.model]
-    if not isinstance(group, Euclidean) or not actions.is_discrete:
-        raise InputError(f"{config.model} needs discrete actions and a latent such as R4.")
-    if plugins.encoder or plugins.terms or config.online_rounds or config.losses.keys() - terms:
-        raise InputError(
-            f"{config.model} trains its own encoder on fixed data. "
-            f"Its losses are {', '.join(terms)}."
+class _Rewarded(NamedTuple):
+    table: Dataset
+    reward: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class _Baseline(Method):
+    """One phase on a plain latent, with loss terms of its own."""
+
+    _sweeps: ClassVar[bool] = True
+    _term_names: ClassVar[tuple[str, ...]]
+
+    preset: str = "default"
+    latent: str | LatentGroup = ""
+    objective: Weights = Weights({})
+    image: ImageSize = ImageSize()
+    optimizer: Optimizer = Optimizer()
+    steps: int = 2000
+    batch_size: int = 64
+
+    @abc.abstractmethod
+    def _sample(self, key: jax.Array, related: "_Related") -> tuple[jax.Array, jax.Array]: ...
+
+    def _space(self, actions: ActionFormat) -> Euclidean:
+        group, name = latent_group(self.latent), type(self).__name__.lower()
+        if not group.is_flat or group.step_size != group.size or not actions.is_discrete:
+            raise InputError(f"{name} needs discrete actions and a latent such as R4.")
+        if self.objective.losses.keys() - self._term_names:
+            raise InputError(f"The losses of {name} are {', '.join(self._term_names)}.")
+        return Euclidean(group.size)
+
+    def _training(
+        self,
+        network: PraeNetwork | QuessardNetwork,
+        problem: Problem,
+        scale: Callable[[Dataset, np.ndarray], Variables],
+        related: Callable[[Dataset], tuple[np.ndarray, np.ndarray]],
+        terms: Callable[..., _Terms],
+    ) -> Training:
+        data, members = problem.data, problem.members
+        if "reward" in self.objective.losses and data.reward is None:
+            raise InputError("The loss 'reward' needs the array 'reward' in the data.")
+        table = preprocessed_copy(data, jax.jit(network.preprocess))
+        train = [data.distinct(r) if problem.split == "pairs" else r for r in problem.train]
+        variables = problem.initial_variables(network)
+        variables["constants"] = {"rescale_obs": members.stack([scale(table, r) for r in train])}
+        reward = np.zeros(len(data)) if data.reward is None else data.reward
+        shared = _Rewarded(table, reward.astype(np.float32))
+        own = members.stack(_related(train, *related(table)))
+
+        def loss(
+            variables: Variables, batch: tuple[jax.Array, jax.Array], inputs: Inputs, _: jax.Array
+        ) -> Outcome:
+            values: _Terms = network.apply(variables, *inputs.shared, *batch, method=terms)  # type: ignore[assignment]
+            weights = self.objective.weights(variables)
+            return Outcome(jnp.asarray(sum(weights[n] * values[n] for n in weights)), values)
+
+        main = Phase(
+            name="main",
+            steps=self.steps,
+            trains=tuple(variables["params"]),
+            optimizer=self.optimizer.over(self.steps),
+            inputs=lambda *_: Inputs(shared, own),
+            sample=lambda key, inputs: self._sample(key, inputs.own),
+            loss=loss,
+            rate_factor=self.optimizer.rate_factor,
         )
-    shrink = Shrink.to_fit(observations, config.image_height, config.image_width)
-    if config.model == "prae":
-        return PraeNetwork(group, shrink, actions.width)
-    example = observations.canonical(np.zeros((1, *observations.shape), np.float32))
-    return QuessardNetwork(group, shrink, actions.width, jax.eval_shape(shrink, example).size)
+        return Training(variables, [main])
+
+    def _unread(self, observations: ObservationFormat) -> set[str]:
+        return self.optimizer.unread() | self.image.unread(observations)
 
 
-def plan(network: Any, config: Config, experience: Experience, _: Plugins) -> Plan:
-    data, train = experience.at(0)
-    table = tabulate(data, jax.jit(network.shrink))
-    train = [data.distinct(rows) if config.split == "pairs" else rows for rows in train]
-    sample: Any
-    terms: Any
-    if config.model == "prae":
-        scales = [scaling.centred(table, rows) for rows in train]
-        episode = (
-            np.zeros(len(data)) if data.episode is None or config.split == "pairs" else data.episode
+@dataclasses.dataclass(frozen=True)
+class Prae(_Baseline):
+    """ẑ' = z + A(z, a), with negatives from the same episode, and its own planner."""
+
+    _term_names: ClassVar[tuple[str, ...]] = ("transition", "hinge", "reward")
+
+    latent: str | LatentGroup = "R50"
+    objective: Weights = Weights({"transition": 1.0, "hinge": 1.0})
+
+    def network(self, observations: ObservationFormat, actions: ActionFormat) -> PraeNetwork:
+        preprocess = Preprocess.to_fit(observations, self.image)
+        return PraeNetwork(self._space(actions), preprocess, actions.width)
+
+    def training(self, network: PraeNetwork, problem: Problem) -> Training:  # type: ignore[override]
+        episode = problem.data.episode
+        if episode is None or problem.split == "pairs":
+            episode = np.zeros(len(problem.data))
+        return self._training(
+            network, problem, scaling.centred, lambda _: (episode, episode), _prae_terms
         )
-        keys, sample, terms = (episode, episode), _prae_batch, _prae_terms
-    else:
-        scales = [scaling.unit_range(table, rows) for rows in train]
-        keys, sample, terms = (table.source, table.target), _walks, _quessard_terms
-    if "reward" in config.losses and data.reward is None:
-        raise InputError("The loss 'reward' needs the array 'reward' in the data.")
-    variables = base.initial_variables(network, config, data)
-    variables["constants"] = {"rescale_obs": base.by_member(config, scales)}
-    reward = np.zeros(len(data)) if data.reward is None else data.reward
-    related = base.by_member(config, _related(train, *keys))
 
-    def loss(variables: Any, batch: Any, inputs: Inputs, _: jax.Array) -> Outcome:
-        values = network.apply(variables, *inputs.shared, *batch, method=terms)
-        now = base.current(config, variables)
-        total: Any = sum(now[f"losses.{name}"] * values[name] for name in config.losses)
-        return Outcome(total, values)
+    def planner(self) -> Planner:
+        return SoftValueIteration()
 
-    main = Phase(
-        name="main",
-        steps=config.steps,
-        trains=tuple(variables["params"]),
-        optimizer=optimizer(config, config.steps),
-        inputs=lambda *_: Inputs((table, reward.astype(np.float32)), related),
-        sample=lambda key, inputs: sample(key, inputs.own, config),
-        loss=loss,
-        rate_factor=base.rate_factor(config),
-    )
-    return Plan(variables, [main])
+    def _sample(self, key: jax.Array, related: "_Related") -> tuple[jax.Array, jax.Array]:
+        """Rows (B,), and negatives from their episodes."""
+        first, second = jax.random.split(key)
+        rows = related.pool.draw(first, self.batch_size)
+        return rows, related.draw(second, jnp.tile(rows, (_NEGATIVES, 1)))[0]
+
+    def _defaults(self, data: Dataset, chosen: Flat) -> Flat:
+        paper = _PLAIN_ADAM | {"steps": 9766, "batch_size": 1024, "learning_rate": 1e-3}
+        losses = {**Prae.objective.losses, **({} if data.reward is None else {"reward": 1.0})}
+        return {"losses": losses, **(paper if self.preset == "paper" else {})}
+
+
+@dataclasses.dataclass(frozen=True)
+class Quessard(_Baseline):
+    """A rotation of a sphere for each action, learned by decoding walks of `horizon` steps."""
+
+    _term_names: ClassVar[tuple[str, ...]] = ("reconstruction", "entanglement")
+
+    latent: str | LatentGroup = "R4"
+    objective: Weights = Weights({"reconstruction": 1.0})
+    horizon: int = 5
+
+    def network(self, observations: ObservationFormat, actions: ActionFormat) -> QuessardNetwork:
+        preprocess = Preprocess.to_fit(observations, self.image)
+        example = observations.canonical(np.zeros((1, *observations.shape), np.float32))
+        size = jax.eval_shape(preprocess, example).size
+        return QuessardNetwork(self._space(actions), preprocess, actions.width, size)
+
+    def training(self, network: QuessardNetwork, problem: Problem) -> Training:  # type: ignore[override]
+        return self._training(
+            network, problem, scaling.unit_range, lambda t: (t.source, t.target), _quessard_terms
+        )
+
+    def _sample(self, key: jax.Array, related: "_Related") -> tuple[jax.Array, jax.Array]:
+        """Rows (horizon, B) that follow each other in the training data, and which are real."""
+        first, *rest = jax.random.split(key, self.horizon)
+        rows = [related.pool.draw(first, self.batch_size)]
+        is_real = [jnp.ones(self.batch_size, bool)]
+        for each in rest:
+            following, exists = related.draw(each, rows[-1])
+            rows.append(following)
+            is_real.append(is_real[-1] & exists)
+        return jnp.stack(rows), jnp.stack(is_real)
+
+    def _defaults(self, data: Dataset, chosen: Flat) -> Flat:
+        paper = _PLAIN_ADAM | {"steps": 3000, "batch_size": 16}
+        return {"losses": Quessard.objective.losses, **(paper if self.preset == "paper" else {})}
 
 
 @jax.tree_util.register_dataclass
@@ -91,8 +185,8 @@ class _Related:
     """Training rows, and for each row of the data the span of them that is related to it."""
 
     pool: Pool
-    first: Any  # (N,)
-    count: Any  # (N,)
+    first: jax.Array  # (N,)
+    count: jax.Array  # (N,)
 
     def draw(self, key: jax.Array, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
         """A related row for each of `rows`, and whether there was one."""
@@ -100,7 +194,7 @@ class _Related:
         return self.pool.rows[self.first[rows] + offset], self.count[rows] > 0
 
 
-def _related(train: list[np.ndarray], has: np.ndarray, wants: np.ndarray) -> list[_Related]:
+def _related(train: Sequence[np.ndarray], has: np.ndarray, wants: np.ndarray) -> list[_Related]:
     """Row j is related to row i if has[j] == wants[i]."""
     ordered = [rows[np.argsort(has[rows], kind="stable")] for rows in train]
     result = []
@@ -111,17 +205,11 @@ def _related(train: list[np.ndarray], has: np.ndarray, wants: np.ndarray) -> lis
     return result
 
 
-def _prae_batch(key: jax.Array, same_episode: _Related, config: Config) -> Any:
-    first, second = jax.random.split(key)
-    rows = same_episode.pool.draw(first, config.batch_size)
-    return rows, same_episode.draw(second, jnp.tile(rows, (_NEGATIVES, 1)))[0]
-
-
 def _prae_terms(
-    network: Any, table: Table, reward: jax.Array, rows: jax.Array, negatives: jax.Array
+    network: PraeNetwork, table: Dataset, reward: jax.Array, rows: jax.Array, negatives: jax.Array
 ) -> dict[str, jax.Array]:
     frames = jnp.vstack([table.source[rows], table.target[rows], table.source[negatives]])
-    z = network.point(table.frames[frames.ravel()]).reshape(*frames.shape, -1)
+    z = network.point(jnp.asarray(table.frames[frames.ravel()])).reshape(*frames.shape, -1)
     predicted, distance = network.predict(z[0], table.action[rows]), network.group.distance
     return {
         "transition": distance(predicted, z[1], "squared").mean(),
@@ -130,22 +218,10 @@ def _prae_terms(
     }
 
 
-def _walks(key: jax.Array, successors: _Related, config: Config) -> Any:
-    """Rows (horizon, B) that follow each other through the training data, and which are real."""
-    first, *rest = jax.random.split(key, config.horizon)
-    rows = [successors.pool.draw(first, config.batch_size)]
-    is_real = [jnp.ones(config.batch_size, bool)]
-    for each in rest:
-        following, exists = successors.draw(each, rows[-1])
-        rows.append(following)
-        is_real.append(is_real[-1] & exists)
-    return jnp.stack(rows), jnp.stack(is_real)
-
-
 def _quessard_terms(
-    network: Any, table: Table, _: jax.Array, rows: jax.Array, is_real: jax.Array
+    network: QuessardNetwork, table: Dataset, _: jax.Array, rows: jax.Array, is_real: jax.Array
 ) -> dict[str, jax.Array]:
-    frames = table.frames[jnp.vstack([table.source[rows[0]], table.target[rows]])]
+    frames = jnp.asarray(table.frames[jnp.vstack([table.source[rows[0]], table.target[rows]])])
     z, rotations = [network.point(frames[0])], network.rotations()
     for action in table.action[rows]:
         z.append(jnp.matvec(rotations[action], z[-1]))

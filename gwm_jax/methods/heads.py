@@ -2,37 +2,49 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
 
 from gwm_jax import losses
-from gwm_jax.config import Config
-from gwm_jax.data.table import Table
-from gwm_jax.methods.base import Snapshot, by_member, members, of_member
+from gwm_jax.data.dataset import Dataset
 from gwm_jax.models.group_network import GroupNetwork
 from gwm_jax.training.blocks import in_blocks
+from gwm_jax.training.members import Members, of_member
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
-from gwm_jax.training.samplers import pools
+from gwm_jax.training.problem import Round
+from gwm_jax.training.samplers import Pool, pools
 
 HEADS = {"reward": "reward", "termination": "terminal"}  # each loss, and the array that it needs
 _STEPS = 2000
 _BATCH = 256
 
 
+class _Outcomes(NamedTuple):
+    source: np.ndarray
+    action: np.ndarray
+    observed: dict[str, np.ndarray]  # by head
+
+
+class _Encoded(NamedTuple):
+    rows: Pool
+    z: np.ndarray  # of every frame
+
+
 def heads_phase(
     network: GroupNetwork,
-    config: Config,
-    last: Callable[[], tuple[Snapshot, Table]],
+    members: Members,
+    main_steps: int,
+    last: Callable[[], tuple[Round, Dataset]],
     terms: dict[str, losses.Term],
 ) -> Phase:
     """The heads send no gradient to the encoder, so they learn last, from its final latents."""
 
     @jax.jit
-    def encode(variables: Variables, shrunk: jax.Array) -> jax.Array:
-        return network.space.coordinates(network.apply(variables, shrunk, method="point"))  # type: ignore[arg-type]
+    def encode(variables: Variables, preprocessed: jax.Array) -> jax.Array:
+        return network.space.coordinates(network.apply(variables, preprocessed, method="point"))  # type: ignore[arg-type]
 
     def inputs(variables: Variables, _: int) -> Inputs:
         (data, train), table = last()
@@ -40,15 +52,15 @@ def heads_phase(
             in_blocks(
                 functools.partial(encode, jax.device_put(of_member(variables, n))), table.frames
             )
-            for n in range(len(members(config)))
+            for n in range(len(members))
         ]
         observed = {name: getattr(data, HEADS[name]).astype(np.float32) for name in terms}
-        shared = table.source, table.action, observed
-        return Inputs(shared, (by_member(config, pools(train)), np.stack(z)))
+        shared = _Outcomes(table.source, table.action, observed)
+        return Inputs(shared, _Encoded(members.stack(pools(train)), np.stack(z)))
 
     def loss(variables: Variables, rows: jax.Array, inputs: Inputs, _: jax.Array) -> Outcome:
         source, action, observed = inputs.shared
-        z = inputs.own[1][source[rows]]
+        z = inputs.own.z[source[rows]]
         pairs: dict[str, Any] = {
             HEADS[name]: (
                 network.apply(variables, z, action[rows], name, method="outcome"),
@@ -60,10 +72,10 @@ def heads_phase(
 
     return Phase(
         name="heads",
-        steps=min(_STEPS, config.steps),
+        steps=min(_STEPS, main_steps),
         trains=tuple(f"head_{name}" for name in terms),
-        optimizer=optax.adam(optax.cosine_decay_schedule(1e-2, min(_STEPS, config.steps))),
+        optimizer=optax.adam(optax.cosine_decay_schedule(1e-2, min(_STEPS, main_steps))),
         inputs=inputs,
-        sample=lambda key, inputs: inputs.own[0].draw(key, _BATCH),
+        sample=lambda key, inputs: inputs.own.rows.draw(key, _BATCH),
         loss=loss,
     )

@@ -1,198 +1,270 @@
-"""Training the object models: slots by reconstruction, if they have that stage, then dynamics."""
+"""HOWM (Zhao et al. 2022) and its baselines, as choices of parts for one network."""
 
-import functools
+import dataclasses
 import math
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import jax
-import jax.numpy as jnp
+import flax.linen as nn
 import numpy as np
 
-from gwm_jax import losses
-from gwm_jax.config import Config
-from gwm_jax.data.indexed import Indexed
+from gwm_jax.control.mpc import MPC
+from gwm_jax.control.policy import Planner
+from gwm_jax.data import Transitions
+from gwm_jax.data.dataset import Dataset
+from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
-from gwm_jax.groups import Euclidean
-from gwm_jax.methods import base
-from gwm_jax.methods.base import Experience, Plan, Plugins, Snapshot
-from gwm_jax.methods.pieces import Pieces, frames_within, read_pieces
-from gwm_jax.models.objects.binding import SlotsChoose
+from gwm_jax.evaluation import equivariance
+from gwm_jax.evaluation.trained import Metrics, Trained
+from gwm_jax.groups import LatentGroup
+from gwm_jax.methods import object_phases
+from gwm_jax.methods.base import Method, latent_group
+from gwm_jax.methods.object_phases import SlotTraining
+from gwm_jax.methods.objective import Objective
+from gwm_jax.models.encoders import ImageSize, Preprocess
+from gwm_jax.models.objects import baseline_extractors, dynamics, latents
+from gwm_jax.models.objects.binding import ObjectsChoose, SlotsChoose
+from gwm_jax.models.objects.extractor import Extractor
 from gwm_jax.models.objects.network import ObjectNetwork
-from gwm_jax.training.blocks import in_blocks
-from gwm_jax.training.devices import over_devices
-from gwm_jax.training.optimizers import optimizer
-from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
+from gwm_jax.models.objects.pixel_slots import PixelSlots
+from gwm_jax.models.objects.slot_attention import SlotAttention
+from gwm_jax.settings import Flat
+from gwm_jax.training.optimizers import Optimizer
+from gwm_jax.training.problem import Problem, Training
 
-_PIECE = 10
-_SHARD_MEGABYTES = 150  # of frames, for each member
-_EPOCHS_PER_SHARD = 4
-_MAX_CACHED_FRAMES = 60_000
-_STATISTICS_FRAMES = 512
+if TYPE_CHECKING:
+    from gwm_jax.report.picture import Picture
+
+_EXTRACTORS: dict[str, type[Extractor]] = {
+    "pixel_slots": PixelSlots,
+    "slot_attention": SlotAttention,
+    "feature_maps": baseline_extractors.FeatureMaps,
+    "monet": baseline_extractors.Monet,
+}
+_SIGMA = 0.5  # of C-SWM's energy
+_LARGEST = ImageSize(64, 64)
+_LOSSES = {"transition": 1.0, "hinge": 1.0}
+# Objects block each other, which their model does not always foresee.
+_PLANNER = MPC(horizon=6, detours=0.3)
+# Steps are the published epochs over 100,000 transitions.
+_PAPER_CSWM = {
+    "latent": "R2",
+    "steps": 9766,
+    "encoder_width": 512,
+    "step_width": 512,
+    "layer_norm": True,
+    "edge_actions": False,
+    "batch_size": 1024,
+    "negatives": "batch",
+    "learning_rate": 5e-4,
+    "schedule": "constant",
+    "warmup": 0.0,
+    "clip": 0.0,
+    "slot_steps": 78_125,
+    "slot_batch_size": 256,
+    "slot_learning_rate": 1e-3,
+}
+_PAPER_HOWM = {
+    "latent": "R4",
+    "steps": 1954,
+    "encoder": "slot_attention",
+    "published_binding": True,
+    "batch_size": 5120,
+    "negatives": "scene",
+    "learning_rate": 3e-3,
+    "schedule": "halving",
+    "warmup": 0.05,
+}
 
 
-def plan(network: ObjectNetwork, config: Config, experience: Experience, plugins: Plugins) -> Plan:
-    snapshot = data, train = experience.at(0)
-    phases = [_main_phase(network, config, snapshot, plugins)]
-    if network.is_pretrained and config.slot_steps:
-        phases.insert(0, _slots_phase(network, config, snapshot))
-    variables = base.initial_variables(network, config, data)
-    constants = [_constants(network, data, rows) for rows in train]
-    for name, value in base.by_member(config, constants).items():
-        if name in variables["constants"]:
-            variables["constants"][name] = value
-    return Plan(variables, phases)
+@dataclasses.dataclass(frozen=True)
+class SlotEncoder:
+    """The extractor's `name`, and the `width` of a step that reads all slots at once."""
+
+    name: str = "feature_maps"
+    width: int = 256
 
 
-def _frames(network: ObjectNetwork, data: Indexed, rows: np.ndarray) -> np.ndarray:
-    frames = data.observations.canonical(data.frames[data.source[rows]])
-    return np.asarray(network.shrink(jnp.asarray(frames)))
+@dataclasses.dataclass(frozen=True)
+class CswmN(Method):
+    """Σ_N-CSWM: a slot for each library object, and a graph network. The others change its parts.
 
+    docs/objects.md describes each.
+    """
 
-def _constants(network: ObjectNetwork, data: Indexed, rows: np.ndarray) -> dict[str, Any]:
-    """The range of the pixels, and the background: what they mostly are."""
-    rows = np.random.default_rng(0).choice(rows, _STATISTICS_FRAMES)
-    frames = _frames(network, data, rows).astype(np.float32)
-    low, gain = frames.min(), 1 / (np.ptp(frames) or np.float32(1))
-    frames = (frames - low) * gain
-    background, channels = np.median(frames, axis=0), np.ones(frames.shape[-1], np.float32)
-    noise = np.median(np.abs(frames - background).max(axis=-1))
-    return {
-        "rescale_obs": {"centre": low * channels, "gain": gain * channels},
-        "extractor": {"background": background, "tolerance": np.float32(0.02 + 4 * noise)},
-    }
+    _takes_worlds_settings: ClassVar[bool] = True
+    _sweeps: ClassVar[bool] = True
+    _scored_segment: ClassVar[int | None] = object_phases.SEGMENT
+    _copies_action: ClassVar[bool] = False
+    _space: ClassVar[type[latents.AlignedSlots]] = latents.AlignedSlots
+    _own_defaults: ClassVar[Flat] = {}
+    _paper: ClassVar[Flat] = _PAPER_CSWM
 
+    preset: str = "default"
+    latent: str | LatentGroup = "R4"
+    encoder: SlotEncoder = SlotEncoder()
+    objects: int = 5
+    actions_per_object: int = 4
+    step_width: int = 32
+    layer_norm: bool = False
+    edge_actions: bool = True
 
-def _slots_phase(network: ObjectNetwork, config: Config, snapshot: Snapshot) -> Phase:
-    data, train = snapshot
-    steps, batch_size = config.slot_steps, config.slot_batch_size
-    count = min(frames_within(data, _SHARD_MEGABYTES), steps * batch_size, *map(len, train))
+    slot_training: SlotTraining = SlotTraining()
+    objective: Objective = Objective(_LOSSES)
+    optimizer: Optimizer = Optimizer(warmup=0.02, weight_decay=0.0, clip=1.0)
+    steps: int = 3000
+    batch_size: int = 128
+    horizon: int = 1
+    negatives: str = "episode"
 
-    def inputs(_: Variables, step: int) -> Inputs:
-        rows = [np.random.default_rng(step).choice(own, count, replace=False) for own in train]
-        return Inputs((), base.by_member(config, [_frames(network, data, own) for own in rows]))
-
-    def loss(variables: Variables, key: jax.Array, inputs: Inputs, _: jax.Array) -> Outcome:
-        which, noise = jax.random.split(key)
-        frames = inputs.own[jax.random.randint(which, (batch_size,), 0, count)]
-        value, carried = network.apply(
-            variables, frames, noise, method="reconstruction", mutable=_statistics(variables)
+    def network(self, observations: ObservationFormat, actions: ActionFormat) -> ObjectNetwork:
+        if not observations.is_image or not actions.is_discrete:
+            raise InputError("An object model needs images and discrete actions. Use 'group'.")
+        if self.encoder.name not in _EXTRACTORS:
+            raise InputError(f"An object model takes one of the encoders {', '.join(_EXTRACTORS)}.")
+        codes, slot = actions.codes(), latent_group(self.latent)
+        library = max(codes) // self.actions_per_object + 1
+        slots, binder = self._slots(library), self._binder(library)
+        inverts = isinstance(binder, ObjectsChoose)
+        # As published, the energy is a mean over rows, which fades as the library grows.
+        rows = (library if inverts else slots) if self.preset == "paper" else 1
+        is_pretrained, raw_size = self.encoder.name != "feature_maps", slot.embedded().raw_size
+        block = dynamics.Block(self.step_width, raw_size, self.layer_norm)
+        return ObjectNetwork(
+            group=self._space(slot, (2 * _SIGMA**2 * rows) ** -0.5, inverts),
+            preprocess=Preprocess.to_fit(observations, _LARGEST),
+            extractor=_EXTRACTORS[self.encoder.name](slots),
+            to_raw=nn.Dense(raw_size) if is_pretrained else block,
+            binder=binder,
+            step=self._step(slot.step_size),
+            action_codes=codes,
+            library=library,
+            per_object=self.actions_per_object,
+            copies_action=self._copies_action,
+            is_pretrained=is_pretrained,
         )
-        return Outcome(value, {}, carried)
 
-    settings = {"learning_rate": config.slot_learning_rate, "warmup": 0.1, "weight_decay": 0}
-    return Phase(
-        name="slots",
-        steps=steps,
-        trains=("extractor",),
-        optimizer=optimizer(config.replace(settings), steps),
-        inputs=inputs,
-        sample=lambda key, _: key,
-        loss=loss,
-        refresh_every=min(steps, math.ceil(_EPOCHS_PER_SHARD * count / batch_size)),
-    )
+    def training(self, network: ObjectNetwork, problem: Problem) -> Training:  # type: ignore[override]
+        return object_phases.training(self, network, problem)
 
+    def planner(self) -> Planner:
+        return _PLANNER
 
-def _statistics(variables: Variables) -> list[str]:
-    return [name for name in variables if name == "batch_stats"]
+    def diagnostics(self, trained: Trained) -> Metrics:
+        return equivariance.measure(trained)
 
+    def pictures(self, trained: Trained) -> "Iterable[Picture]":
+        from gwm_jax.report import object_pictures  # matplotlib takes a second to import
 
-def _main_phase(
-    network: ObjectNetwork, config: Config, snapshot: Snapshot, plugins: Plugins
-) -> Phase:
-    data, train = snapshot
-    terms = base.loss_terms(config, plugins, {}, own=["binding"])
-    if not terms or terms.keys() & {"rollout", "disentanglement", "reward", "termination"}:
-        raise InputError(
-            "Object models take transition, hinge, infonce, entropy and volume losses."
+        return object_pictures.pictures(trained)
+
+    def _slots(self, library: int) -> int:
+        return library
+
+    def _binder(self, library: int) -> SlotsChoose | ObjectsChoose | None:
+        return None
+
+    def _step(self, size: int) -> nn.Module:
+        return dynamics.GraphStep(self.step_width, size, self.layer_norm, self.edge_actions)
+
+    def _defaults(self, data: Dataset, chosen: Flat) -> Flat:
+        settings: dict[str, Any] = {"candidates": 10_000, "queries": 2000, "losses": _LOSSES}
+        settings |= self._own_defaults
+        if self.preset == "paper":
+            settings |= {"losses": _LOSSES, **self._paper}
+            # A run that is cut short has its first stage cut alike.
+            share = min(1, chosen.get("steps", math.inf) / settings["steps"])
+            settings["slot_steps"] = math.ceil(settings["slot_steps"] * share)
+        if data.actions.is_discrete:
+            moved = np.array(data.actions.codes())[data.action] // self.actions_per_object
+            scene = np.zeros(len(data)) if data.scene is None else data.scene
+            scenes = np.unique(np.column_stack([scene, moved]), axis=0)[:, 0]
+            settings["objects"] = int(np.unique(scenes, return_counts=True)[1].max())
+        return settings
+
+    def _unread(self, observations: ObservationFormat) -> set[str]:
+        unread = self.objective.unread() | self.optimizer.unread() | {"encoder_width", "objects"}
+        is_pretrained = self.encoder.name != "feature_maps"
+        return (
+            unread
+            if is_pretrained
+            else unread | {"slot_steps", "slot_batch_size", "slot_learning_rate"}
         )
-    if "binding" in config.losses and not isinstance(network.binder, SlotsChoose):
-        raise InputError("The loss 'binding' is for howm's default binding. Give it the weight 0.")
-    length = data.longest_run(train, _PIECE, share=0.09)
-    horizon = min(config.horizon, length)
-    starts = [data.piece_starts(rows, length) for rows in train]
-    # Frozen slots are small and are computed once. Frames come in shards.
-    room = _MAX_CACHED_FRAMES if network.is_pretrained else frames_within(data, _SHARD_MEGABYTES)
-    room = min(room, config.steps * config.batch_size * (length + 1))
-    count = min(math.ceil(room / (length + 1)), *map(len, starts))
-    extract = jax.jit(lambda v, obs: network.apply(v, network.shrink(obs), method="extract")[:2])
 
-    def inputs(variables: Variables, step: int) -> Inputs:
-        own = []
-        for member, (seed, _) in enumerate(base.members(config)):
-            prepare: Any = lambda obs: np.asarray(network.shrink(obs))  # noqa: E731
-            if network.is_pretrained:
-                frozen = jax.device_put(base.of_member(variables, member))
-                prepare = functools.partial(in_blocks, functools.partial(extract, frozen))
-            rng = np.random.default_rng([seed, step])
-            chosen = rng.choice(starts[member // config.restarts], count, replace=False)
-            own.append(read_pieces(data, chosen, length, prepare))
-        return Inputs((), jax.tree.map(lambda *leaves: np.stack(leaves), *own))
 
-    def loss(variables: Variables, batch: Any, inputs: Inputs, _: jax.Array) -> Outcome:
-        frames, action = gather(inputs.own, [over_devices(part) for part in batch], horizon)
-        (total, values), carried = network.apply(
-            variables,
-            frames,
-            action,
-            method=lambda bound, *arrays: _objective(config, plugins, bound, *arrays),
-            mutable=[] if network.is_pretrained else _statistics(variables),
+@dataclasses.dataclass(frozen=True)
+class Howm(CswmN):
+    """K + 1 slots, and a learned binding of them to the library's N objects."""
+
+    _own_defaults: ClassVar[Flat] = {"losses": _LOSSES | {"binding": 1.0}}
+    _paper: ClassVar[Flat] = _PAPER_CSWM | _PAPER_HOWM
+
+    encoder: SlotEncoder = SlotEncoder("pixel_slots")
+    published_binding: bool = False
+
+    def _slots(self, library: int) -> int:
+        return self.objects + 1
+
+    def _binder(self, library: int) -> SlotsChoose | ObjectsChoose:
+        if self.published_binding:
+            return ObjectsChoose(library, self.actions_per_object)
+        return SlotsChoose(library)
+
+    def _unread(self, observations: ObservationFormat) -> set[str]:
+        return super()._unread(observations) - {"objects"}
+
+
+@dataclasses.dataclass(frozen=True)
+class CswmK(CswmN):
+    """Σ_K-CSWM: actions name an object by its rank in the scene."""
+
+    _renumbers_actions: ClassVar[bool] = True
+
+    def _preprocess(self, data: Transitions) -> Transitions:
+        """Renumbers objects by their rank among those that the data moves in the same scene."""
+        if data.scene is None:
+            return data
+        chosen, kind = np.divmod(
+            data.action.reshape(len(data)).astype(np.int64), self.actions_per_object
         )
-        return Outcome(total, values, carried)
-
-    is_whole = network.is_pretrained or all(count == len(own) for own in starts)
-    steps_per_shard = math.ceil(_EPOCHS_PER_SHARD * count * length / config.batch_size)
-    return Phase(
-        name="main",
-        steps=config.steps,
-        trains=("to_raw", "binder", "step") + ("extractor",) * (not network.is_pretrained),
-        optimizer=optimizer(config, config.steps),
-        inputs=inputs,
-        sample=lambda key, inputs: inputs.own.draw(
-            key, config.batch_size, horizon, config.negatives
-        ),
-        loss=loss,
-        refresh_every=None if is_whole else min(config.steps, steps_per_shard),
-        rate_factor=base.rate_factor(config),
-    )
+        present, row = np.unique(np.column_stack([data.scene, chosen]), axis=0, return_inverse=True)
+        rank = np.arange(len(present)) - np.searchsorted(present[:, 0], present[:, 0])
+        return data.replace(action=rank[row.reshape(-1)] * self.actions_per_object + kind)
 
 
-def gather(pieces: Pieces, batch: Any, horizon: int) -> tuple[Any, jax.Array]:
-    """Frames (horizon + 2, B, ...), of which the last is the negative, and actions (horizon, B)."""
-    piece, time, other, other_time = batch
-    times = time + np.c_[: horizon + 1]
-    at = jnp.vstack([jnp.tile(piece, (horizon + 1, 1)), other]), jnp.vstack([times, other_time])
-    return jax.tree.map(lambda leaf: leaf[at], pieces.frames), pieces.action[piece, times[:-1]]
+@dataclasses.dataclass(frozen=True)
+class CswmKCopied(CswmN):
+    """K slots, each of which is given the whole action."""
+
+    _copies_action: ClassVar[bool] = True
+
+    def _slots(self, library: int) -> int:
+        return self.objects
+
+    def _unread(self, observations: ObservationFormat) -> set[str]:
+        return super()._unread(observations) - {"objects"}
 
 
-def _objective(
-    config: Config, plugins: Plugins, network: Any, frames: Any, action: jax.Array
-) -> tuple[jax.Array, dict[str, jax.Array]]:
-    """The aligned loss. Every frame, the negative too, is lifted by its own binding."""
-    horizon, count = action.shape
-    terms = base.loss_terms(config, plugins, network.variables, own=["binding"])
-    flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), frames)
-    slots, presence = flat if network.is_pretrained else network.extract(flat, True)[:2]
-    latents = network.latent(slots, presence)
-    z, *targets, negative = (
-        jax.tree.map(lambda leaf, at=at: leaf[at * count : (at + 1) * count], latents)
-        for at in range(horizon + 2)
-    )
-    predictions = [z]
-    for taken in action:
-        predictions.append(network.predict(predictions[-1], taken))
-    space = network.group
-    batch = losses.Latents(
-        z=jnp.tile(space.flat(z, z), (horizon, 1)),
-        z_next=jnp.vstack([space.flat(target, z) for target in targets]),
-        predicted=jnp.vstack([space.flat(each, each) for each in predictions[1:]]),
-        action=action.ravel(),
-        negative=jnp.tile(space.flat(negative, z), (horizon, 1)),
-    )
-    total, values = losses.weighted_sum(terms, Euclidean(batch.z.shape[1]), batch)
-    if "binding" in config.losses:
-        before, after = slots[:count], slots[count : 2 * count]
-        named = network.code(action[0]) // network.per_object
-        log_identity = network.binder.log_identity(slots)[:count]
-        values["binding"] = jnp.mean(losses.binding(log_identity, before, after, named))
-        total += base.current(config, network.variables)["losses.binding"] * values["binding"]
-    return total, values
+@dataclasses.dataclass(frozen=True)
+class CwmN(CswmN):
+    """C-WM: one flat network over all slots, with no symmetry."""
+
+    def _step(self, size: int) -> nn.Module:
+        return dynamics.FlatStep(self.encoder.width, size, self.layer_norm)
+
+    def _unread(self, observations: ObservationFormat) -> set[str]:
+        return super()._unread(observations) - {"encoder_width"} | {"edge_actions"}
+
+
+@dataclasses.dataclass(frozen=True)
+class MonetBm(CswmN):
+    """MONet's slots (Burgess et al. 2019), compared under their cheapest matching."""
+
+    _copies_action: ClassVar[bool] = True
+    _space: ClassVar[type[latents.AlignedSlots]] = latents.MatchedSlots
+    # Each comparison is a matching, so 10,000 candidates are out of reach.
+    _own_defaults: ClassVar[Flat] = {"candidates": 100, "queries": 100}
+
+    encoder: SlotEncoder = SlotEncoder("monet")
+    slot_training: SlotTraining = SlotTraining(steps=1000, learning_rate=2e-3)
+    batch_size: int = 32

@@ -8,9 +8,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from gwm_jax.config import Config
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.errors import InputError
+from gwm_jax.models import own_encoders
 from gwm_jax.models.layers import MLP, as_input, dense
 
 
@@ -49,7 +49,18 @@ class PaperCNN(nn.Module):
 
 
 @dataclasses.dataclass(frozen=True)
-class Shrink:
+class ImageSize:
+    """The most pixels that an encoder of dense layers is shown."""
+
+    height: int = 16
+    width: int = 32
+
+    def unread(self, observations: ObservationFormat) -> set[str]:
+        return set() if observations.has_pixels else {"image_height", "image_width"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocess:
     """The fixed work before an encoder, which training does once for each frame.
 
     It averages a `block` of pixels into one, and may put columns first. uint8 stays uint8.
@@ -59,12 +70,12 @@ class Shrink:
     columns_first: bool = False
 
     @classmethod
-    def to_fit(cls, observations: ObservationFormat, height: int, width: int) -> Self:
+    def to_fit(cls, observations: ObservationFormat, size: ImageSize) -> Self:
         """Brings images down to at most this size, and leaves vectors alone."""
         if not observations.is_image:
             return cls()
         rows, columns, _ = observations.image_shape
-        return cls((math.ceil(rows / height), math.ceil(columns / width)))
+        return cls((math.ceil(rows / size.height), math.ceil(columns / size.width)))
 
     def __call__(self, obs: jax.Array) -> jax.Array:
         if self.block != (1, 1):
@@ -78,7 +89,7 @@ class Shrink:
 
 
 @dataclasses.dataclass(frozen=True)
-class ShrinkPart(Shrink):
+class PreprocessPart(Preprocess):
     """Shrinks the picture in a packed vector, and puts it first."""
 
     _: dataclasses.KW_ONLY
@@ -95,7 +106,7 @@ class ShrinkPart(Shrink):
 
 
 @dataclasses.dataclass(frozen=True)
-class Changes(Shrink):
+class Changes(Preprocess):
     """Turns a stack of vectors into the changes between them, and the newest.
 
     Each is then rescaled alone. Otherwise a velocity would be a slight difference of large inputs.
@@ -107,6 +118,18 @@ class Changes(Shrink):
     def __call__(self, obs: jax.Array) -> jax.Array:
         stack = obs.astype(jnp.float32).reshape(len(obs), self.count, -1)
         return jnp.hstack([jnp.diff(stack, axis=1), stack[:, -1:]]).reshape(obs.shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class Features(Preprocess):
+    """Puts observations through the user's frozen function."""
+
+    _: dataclasses.KW_ONLY
+    frozen: own_encoders.Frozen
+
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        features = self.frozen.function(obs.astype(jnp.float32))
+        return features.reshape(len(obs), -1).astype(jnp.float32)
 
 
 class MixedEncoder(nn.Module):
@@ -123,27 +146,50 @@ class MixedEncoder(nn.Module):
         return MLP((self.width,))(jnp.hstack([seen, VectorEncoder(self.width)(rest)]))
 
 
-def build(config: Config, observations: ObservationFormat) -> tuple[nn.Module, Shrink]:
-    """The encoder that `config` names, and what its input goes through first."""
-    if observations.image_part:
-        start, image = observations.image_part
-        encoder, inner = build(config, image)
-        shrink = ShrinkPart(inner.block, inner.columns_first, start=start, image=image)
-        example = jax.ShapeDtypeStruct((1, observations.size), jnp.float32)
-        shape = jax.eval_shape(shrink.picture, example).shape[1:]
-        return MixedEncoder(encoder, shape, config.encoder_width), shrink
-    if config.encoder not in ("mlp", "strips", "paper_cnn"):
-        raise InputError(f"The encoder {config.encoder!r} is for object models, such as 'howm'.")
-    if config.encoder != "mlp" and not observations.is_image:
-        raise InputError(
-            f"The encoder {config.encoder!r} reads images, but observations have shape "
-            f"{observations.shape}. Use the encoder 'mlp'."
-        )
-    if config.encoder == "paper_cnn":
-        return PaperCNN(), Shrink()
-    if config.stack > 1 and len(observations.shape) == 1 and not observations.parts:
-        return VectorEncoder(config.encoder_width), Changes(count=config.stack)
-    fitted = Shrink.to_fit(observations, config.image_height, config.image_width)
-    if config.encoder == "strips":
-        return StripEncoder(config.encoder_width), Shrink(fitted.block, columns_first=True)
-    return VectorEncoder(config.encoder_width), fitted
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    """A built-in encoder's `name` and `width`, or the user's `own` in its place."""
+
+    name: str = "mlp"
+    width: int = 32
+    own: own_encoders.Own | None = None
+
+    def build(
+        self, observations: ObservationFormat, size: ImageSize
+    ) -> tuple[nn.Module, Preprocess]:
+        """The module, and what its input goes through first."""
+        if isinstance(self.own, own_encoders.Frozen):
+            return VectorEncoder(self.width), Features(frozen=self.own)
+        if self.own is not None:
+            return own_encoders.as_linen(self.own), Preprocess()
+        if observations.image_part:
+            start, image = observations.image_part
+            encoder, inner = self.build(image, size)
+            preprocess = PreprocessPart(inner.block, inner.columns_first, start=start, image=image)
+            example = jax.ShapeDtypeStruct((1, observations.size), jnp.float32)
+            shape = jax.eval_shape(preprocess.picture, example).shape[1:]
+            return MixedEncoder(encoder, shape, self.width), preprocess
+        if self.name not in ("mlp", "strips", "paper_cnn"):
+            raise InputError(f"The encoder {self.name!r} is for object models, such as 'howm'.")
+        if self.name != "mlp" and not observations.is_image:
+            raise InputError(
+                f"The encoder {self.name!r} reads images, but observations have shape "
+                f"{observations.shape}. Use the encoder 'mlp'."
+            )
+        if self.name == "paper_cnn":
+            return PaperCNN(), Preprocess()
+        if observations.stack > 1 and len(observations.shape) == 1 and not observations.parts:
+            return VectorEncoder(self.width), Changes(count=observations.stack)
+        fitted = Preprocess.to_fit(observations, size)
+        if self.name == "strips":
+            return StripEncoder(self.width), Preprocess(fitted.block, columns_first=True)
+        return VectorEncoder(self.width), fitted
+
+    def unread(self, observations: ObservationFormat) -> set[str]:
+        sizes = {"image_height", "image_width"}
+        if self.own is not None:
+            is_frozen = isinstance(self.own, own_encoders.Frozen)
+            return sizes | ({"encoder"} if is_frozen else {"encoder", "encoder_width"})
+        if self.name == "paper_cnn":
+            return sizes | (set() if observations.parts else {"encoder_width"})
+        return ImageSize().unread(observations)

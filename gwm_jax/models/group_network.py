@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from gwm_jax import losses
 from gwm_jax.data.formats import ActionFormat
 from gwm_jax.groups import LatentGroup
-from gwm_jax.models.encoders import Shrink
+from gwm_jax.models import own_encoders
+from gwm_jax.models.encoders import Preprocess
 from gwm_jax.models.layers import MLP, Rescale, dense
 from gwm_jax.models.network import Network
 
@@ -17,7 +18,7 @@ from gwm_jax.models.network import Network
 class Step(nn.Module):
     """Δ(z, a), from a point's features (B, F) and an action vector (B, A).
 
-    The constants come from the spectral start or the user:
+    The constants come from the spectral initialisation or the user:
         start (A, size): each action's step before training. Weight decay pulls towards it.
         moves (A, size): 1 where an action may move a coordinate.
         rests (A, size): 1 where it may, but the disentanglement penalty asks it not to.
@@ -70,7 +71,7 @@ class GroupNetwork(Network):
         group: the space of the latents that users see.
         space: the form of it that training works in.
         encoder: rescaled observations (B, ...) to features (B, ...), which one layer maps to z.
-        shrink: what observations go through before the encoder.
+        preprocess: what observations go through before the encoder.
         step: Δ.
         actions: the data's actions.
         heads: which of "reward" and "termination" to predict.
@@ -81,7 +82,7 @@ class GroupNetwork(Network):
     group: LatentGroup
     space: LatentGroup
     encoder: nn.Module
-    shrink: Shrink
+    preprocess: Preprocess
     step: Step
     actions: ActionFormat
     heads: tuple[str, ...]
@@ -96,7 +97,7 @@ class GroupNetwork(Network):
         self.head = {name: MLP((32, 32), 1) for name in self.heads}
 
     def encode(self, obs: jax.Array) -> jax.Array:
-        return self.space.coordinates(self.point(self.shrink(obs)))
+        return self.space.coordinates(self.point(self.preprocess(obs)))
 
     def predict(self, z: jax.Array, action: jax.Array) -> jax.Array:
         return self.group.move(z, self.delta(self.group.features(z), action)[0])
@@ -109,19 +110,38 @@ class GroupNetwork(Network):
             inputs = jnp.hstack([inputs, self.group.features(z), self._action_vector(action)])
         return self.head[name](inputs)[:, 0]
 
-    def point(self, shrunk: jax.Array, projection: jax.Array | float = 1.0) -> jax.Array:
-        """Points of `space` from observations that are already shrunk."""
-        x = self.rescale_obs(shrunk)
-        features = self.encoder(x.astype(self.precision)).astype(jnp.float32)
-        raw = self.to_raw(features.reshape(len(shrunk), -1))
+    def point(
+        self, preprocessed: jax.Array, projection: jax.Array | float = 1.0, train: bool = False
+    ) -> jax.Array:
+        """Points of `space` from observations that are already preprocessed."""
+        x = self.rescale_obs(preprocessed)
+        features = own_encoders.features(self.encoder, x.astype(self.precision), train).astype(
+            jnp.float32
+        )
+        raw = self.to_raw(features.reshape(len(preprocessed), -1))
         return self.space.from_raw(self.readout(x, raw) if self.reads_rings else raw, projection)
+
+    @nn.nowrap
+    def training_points(
+        self,
+        variables: dict[str, Any],
+        preprocessed: jax.Array,
+        projection: jax.Array | float,
+        key: jax.Array,
+    ) -> tuple[jax.Array, dict[str, Any]]:
+        """`point` in training mode, and the statistics that the encoder has gathered."""
+        gathered = [name for name in variables if name not in ("params", "constants", "swept")]
+        rngs = {"params": key}  # which any stream that is not given falls back on
+        return self.apply(
+            variables, preprocessed, projection, True, method="point", rngs=rngs, mutable=gathered
+        )  # type: ignore[return-value]
 
     def delta(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
         step, moves = self.step(features, self._action_vector(action))
         # A rate's step is that of the median duration, times this one's.
         return step if self.actions.dt is None else step * action[:, -1:], moves
 
-    def __call__(self, obs: jax.Array, action: jax.Array) -> Any:
+    def __call__(self, obs: jax.Array, action: jax.Array) -> object:
         z = self.encode(obs)
         return self.predict(z, action), [self.outcome(z, action, name) for name in self.heads]
 

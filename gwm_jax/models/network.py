@@ -1,30 +1,32 @@
 """What the rest of the package asks of any model's network."""
 
 import abc
-from typing import Any, ClassVar
+from typing import Any, TypeAlias
 
 import flax.linen as nn
 import jax
 
+# One array (..., D) for a point of a group. Any pytree will do, if the network's group compares it.
+Latent: TypeAlias = Any
+
 
 class Network(nn.Module):
-    """An encoder and a transition model. Methods take one leading batch axis.
+    """An encoder and a transition model, as a Flax Linen module that is built in `setup`.
 
-    Observations and actions arrive in their canonical form (see `data.formats`). A subclass has an
-    attribute `group`, whose `distance` and `pairwise_distance` compare its latents.
+    A subclass has the attribute `group`, whose `distance` and `pairwise_distance` compare its
+    latents. Observations arrive as vectors (B, D) or images (B, H, W, C), in their stored range.
+    Actions arrive as indices (B,) or as floats (B, A); if the data has times, those have one more
+    column, the step's duration over the median one.
     """
 
-    # The axes of one latent (of its first leaf, if it is a pytree).
-    latent_rank: ClassVar[int] = 1
+    @abc.abstractmethod
+    def encode(self, obs: jax.Array) -> Latent:
+        """The latents (B, ...) of observations."""
 
     @abc.abstractmethod
-    def encode(self, obs: jax.Array) -> Any:
-        """The latents of observations."""
-
-    @abc.abstractmethod
-    def predict(self, z: Any, action: jax.Array) -> Any:
+    def predict(self, z: Latent, action: jax.Array) -> Latent:
         """The latents that actions lead to."""
 
-    def __call__(self, obs: jax.Array, action: jax.Array) -> Any:
+    def __call__(self, obs: jax.Array, action: jax.Array) -> object:
         """Touches every variable, so that `init` creates them all."""
         return self.predict(self.encode(obs), action)

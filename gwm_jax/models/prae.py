@@ -1,13 +1,13 @@
 """PRAE, the plannable approximation of van der Pol et al. 2020."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from gwm_jax.groups import Euclidean
-from gwm_jax.models.encoders import Shrink
+from gwm_jax.models.encoders import Preprocess
 from gwm_jax.models.layers import MLP, Rescale
 from gwm_jax.models.network import Network
 
@@ -18,7 +18,7 @@ class PraeNetwork(Network):
     heads: ClassVar[tuple[str, ...]] = ("reward",)
 
     group: Euclidean
-    shrink: Shrink
+    preprocess: Preprocess
     action_count: int
 
     def setup(self) -> None:
@@ -29,10 +29,10 @@ class PraeNetwork(Network):
         self.reward = MLP((64,), 1, activation=nn.relu)
 
     def encode(self, obs: jax.Array) -> jax.Array:
-        return self.point(self.shrink(obs))
+        return self.point(self.preprocess(obs))
 
-    def point(self, shrunk: jax.Array) -> jax.Array:
-        x = self.rescale_obs(shrunk)
+    def point(self, preprocessed: jax.Array) -> jax.Array:
+        x = self.rescale_obs(preprocessed)
         for convolution in self.convolutions if x.ndim == 4 else ():
             x = nn.relu(convolution(x))
         return self.encoder(x.reshape(len(x), -1))
@@ -43,5 +43,5 @@ class PraeNetwork(Network):
     def outcome(self, z: jax.Array, action: jax.Array, name: str = "reward") -> jax.Array:
         return self.reward(self.predict(z, action))[:, 0]
 
-    def __call__(self, obs: jax.Array, action: jax.Array) -> Any:
+    def __call__(self, obs: jax.Array, action: jax.Array) -> object:
         return self.outcome(self.encode(obs), action)

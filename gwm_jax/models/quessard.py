@@ -2,14 +2,13 @@
 
 import itertools
 import math
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from gwm_jax.groups import Euclidean
-from gwm_jax.models.encoders import Shrink
+from gwm_jax.models.encoders import Preprocess
 from gwm_jax.models.layers import MLP, Rescale
 from gwm_jax.models.network import Network
 
@@ -18,9 +17,9 @@ class QuessardNetwork(Network):
     """It learns by decoding, so `rescale_obs` maps observations to the range 0 to 1."""
 
     group: Euclidean
-    shrink: Shrink
+    preprocess: Preprocess
     action_count: int
-    obs_size: int  # the numbers in one shrunk observation
+    obs_size: int  # the numbers in one preprocessed observation
 
     def setup(self) -> None:
         size = self.group.dim
@@ -34,10 +33,10 @@ class QuessardNetwork(Network):
         )
 
     def encode(self, obs: jax.Array) -> jax.Array:
-        return self.point(self.shrink(obs))
+        return self.point(self.preprocess(obs))
 
-    def point(self, shrunk: jax.Array) -> jax.Array:
-        raw = self.encoder(self.rescale_obs(shrunk).reshape(len(shrunk), -1))
+    def point(self, preprocessed: jax.Array) -> jax.Array:
+        raw = self.encoder(self.rescale_obs(preprocessed).reshape(len(preprocessed), -1))
         return raw * jax.lax.rsqrt(jnp.sum(raw * raw, axis=-1, keepdims=True) + 1e-12)
 
     def predict(self, z: jax.Array, action: jax.Array) -> jax.Array:
@@ -55,5 +54,5 @@ class QuessardNetwork(Network):
             )
         return jnp.stack(columns, axis=-1)
 
-    def __call__(self, obs: jax.Array, action: jax.Array) -> Any:
+    def __call__(self, obs: jax.Array, action: jax.Array) -> object:
         return self.decoder(self.predict(self.encode(obs), action))

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.struct
 import jax
@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
-from gwm_jax.models.network import Network
+from gwm_jax.models.network import Latent, Network
 
 
 @flax.struct.dataclass
@@ -22,45 +22,103 @@ class WorldModel:
 
     Get one from `gwm.load` or `Run.model`. Methods take observations and actions as the data stored
     them, under any leading axes.
+
+    Example:
+        >>> import numpy as np, gwm_jax as gwm
+        >>> data = gwm.World("passage").collect()
+        >>> model = gwm.train(data, "S1", steps=50).model()
+        >>> z = model.encode(data.obs[0])
+        >>> model.predict(z, np.arange(2)).shape, model.rollout(z, np.ones(7, int)).shape
+        ((2, 1), (7, 1))
     """
 
     variables: dict[str, Any]
     network: Network = flax.struct.field(pytree_node=False)
     observations: ObservationFormat = flax.struct.field(pytree_node=False)
     actions: ActionFormat = flax.struct.field(pytree_node=False)
+    planner: Any = flax.struct.field(pytree_node=False, default=None)  # its method's
 
     @property
     def group(self) -> Any:
         """The latent space. `group.distance(a, b)` compares latents."""
         return self.network.group
 
-    def encode(self, obs: ArrayLike | Mapping[str, ArrayLike]) -> Any:
+    def encode(self, obs: ArrayLike | Mapping[str, ArrayLike]) -> Latent:
         """The latents (..., D) of observations (..., *shape)."""
         return self.encode_centred(centred(self.observations, obs))
 
-    def encode_centred(self, obs: jax.Array) -> Any:
+    def encode_centred(self, obs: jax.Array) -> Latent:
         """Internal: `encode`, after `centred`."""
         leading = _leading_axes("Observations", obs.shape, self.observations.shape)
         batch = self.observations.arranged(obs.reshape(-1, *self.observations.shape))
         return _with_leading(self.call("encode", batch), leading)
 
-    def predict(self, z: Any, action: ArrayLike, dt: ArrayLike | None = None) -> Any:
-        """The latents after `action`, which broadcasts against the leading axes of `z`.
+    def predict(self, z: Latent, action: ArrayLike, dt: ArrayLike | None = None) -> Latent:
+        """The latents after an action: ẑ' = z ⊕ Δ(z, a), for the group model.
 
-        An action that the data never had is an error or, if it is being traced, gives NaN.
-        If the data had times, `dt` is how long the action is held; by default, the median step.
+        The leading axes of the three arguments broadcast against each other as NumPy's do. So N
+        latents (N, D) take N discrete actions as (N,), and every one of A actions as (A, 1). A
+        column (N, 1) could mean either, and is refused; for all pairs, give z as (1, N, D).
+
+        Args:
+            z: (..., D).
+            action: (...,) or (..., A), as the data stored it.
+            dt: (...,) how long the action is held, if the data had times. By default, its median
+                step.
+
+        Raises:
+            InputError: if the shapes do not fit, or the data never had the action. Under jit, such
+                an action gives NaN.
         """
         return self._on_pairs("predict", z, action, dt=dt)
 
-    def reward(self, z: Any, action: ArrayLike) -> jax.Array:
+    def rollout(self, z: Latent, actions: ArrayLike, dt: ArrayLike | None = None) -> Latent:
+        """The latents (T, ..., D) after each of T actions in turn, with no re-encoding.
+
+        Args:
+            z: (..., D), where it starts.
+            actions: (T, ...), each of which broadcasts against `z` as in `predict`.
+            dt: one duration, or (T, ...) of them.
+        """
+        actions = jnp.asarray(actions)
+        if not (steps := self._canonical(actions)[1].shape[:1]):
+            raise InputError(f"Actions have shape {actions.shape}; give them a first axis of time.")
+        dt = None if dt is None else jnp.asarray(dt)
+        if dt is not None and dt.shape[:1] not in ((), steps):
+            raise InputError(f"dt has shape {dt.shape}, but actions have shape {actions.shape}.")
+        inputs = actions, dt if dt is None or dt.ndim else jnp.full(steps, dt)
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
+        shapes = jax.eval_shape(self.predict, z, *one)
+        start = jax.tree.map(
+            lambda x, like: jnp.broadcast_to(x, like.shape).astype(like.dtype), z, shapes
+        )
+        return _rollout(self, start, inputs)
+
+    def reward(self, z: Latent, action: ArrayLike) -> jax.Array:
         """The predicted reward (...,), if the model was trained on rewards."""
         return self._on_pairs("outcome", z, action, self._head("reward"))
 
-    def termination(self, z: Any, action: ArrayLike) -> jax.Array:
+    def termination(self, z: Latent, action: ArrayLike) -> jax.Array:
         """The probability (...,) that the episode ends, if the model was trained on `terminal`."""
         return jax.nn.sigmoid(self._on_pairs("outcome", z, action, self._head("termination")))
 
-    def call(self, method: str, *arrays: Any, options: tuple[Any, ...] = ()) -> Any:
+    def latent_axes(self, z: Latent) -> tuple[int, ...]:
+        """Internal: the leading axes of `z`, if it is latents of this model."""
+        one = abstract(self.network, self.observations, self.actions).latent
+        given, wanted = (jax.tree.map(jnp.shape, each) for each in (z, one))
+        if jax.tree.structure(z) == jax.tree.structure(one):  # type: ignore[operator]
+            pairs = [
+                (jnp.shape(x), like.shape)
+                for x, like in zip(*map(jax.tree.leaves, (z, one)), strict=True)
+            ]
+            leading = pairs[0][0][: max(0, len(pairs[0][0]) - len(pairs[0][1]))]
+            if all(shape == leading + tail for shape, tail in pairs):
+                return leading
+        raise InputError(
+            f"Latents have shape {given}, but each of this model's has shape {wanted}."
+        )
+
+    def call(self, method: str, *arrays: Any, options: tuple[str, ...] = ()) -> Any:
         """Internal: runs a method of the network on one batch in canonical form."""
         return _apply(self.network, method, options, self.variables, *arrays)
 
@@ -70,19 +128,28 @@ class WorldModel:
         return name
 
     def _on_pairs(
-        self, method: str, z: Any, action: ArrayLike, *options: Any, dt: ArrayLike | None = None
+        self, method: str, z: Latent, action: ArrayLike, *options: str, dt: ArrayLike | None = None
     ) -> Any:
         canonical, is_known = self._canonical(action)
         if self.actions.dt is not None:
             share = jnp.asarray(
                 1.0 if dt is None else jnp.asarray(dt) / self.actions.dt, jnp.float32
             )
+            if not _broadcast(share.shape, is_known.shape):
+                raise InputError(f"dt has shape {share.shape}, but actions {np.shape(action)}.")
             is_known, share = jnp.broadcast_arrays(is_known, share)
             canonical = jnp.broadcast_to(canonical, (*share.shape, self.actions.width))
             canonical = jnp.concatenate([canonical, share[..., None]], axis=-1)
         elif dt is not None:
             raise InputError("dt is for a model of continuous actions, trained on data with times.")
-        z_leading = jax.tree.leaves(z)[0].shape[: -self.network.latent_rank]
+        z = jnp.asarray(z) if isinstance(z, list) else z
+        z_leading = self.latent_axes(z)
+        is_column = self.actions.shape == () and np.shape(action) == (*z_leading, 1)
+        if not _broadcast(z_leading, is_known.shape) or (is_column and math.prod(z_leading) > 1):
+            raise InputError(
+                f"Latents of shape {jax.tree.map(jnp.shape, z)} do not go with actions of shape "
+                f"{np.shape(action)}. One for each has shape {z_leading + self.actions.shape}."
+            )
         leading = jnp.broadcast_shapes(z_leading, is_known.shape)
         z = jax.tree.map(lambda leaf: _as_batch(leaf, len(z_leading), leading), z)
         canonical, is_known = (_as_batch(x, is_known.ndim, leading) for x in (canonical, is_known))
@@ -111,7 +178,38 @@ class WorldModel:
         return jnp.argmax(matches, axis=-1), is_known
 
 
-def centred(observations: ObservationFormat, obs: Any) -> jax.Array:
+class Abstract(NamedTuple):
+    """The shapes and types of a network's variables, and of one latent."""
+
+    variables: dict[str, Any]
+    latent: Latent
+
+
+@functools.lru_cache(maxsize=64)
+def abstract(network: Network, observations: ObservationFormat, actions: ActionFormat) -> Abstract:
+    obs = observations.canonical(np.zeros((1, *observations.shape), np.float32))
+    action = actions.canonical(
+        actions.stored()[:1] if actions.is_discrete else np.zeros((1, *actions.shape))
+    )
+
+    def build() -> Abstract:
+        variables = dict(network.init(jax.random.key(0), obs, action))
+        z = network.apply(variables, obs, method="encode")
+        return Abstract(variables, jax.tree.map(lambda leaf: leaf[0], z))
+
+    return jax.eval_shape(build)
+
+
+@jax.jit
+def _rollout(model: WorldModel, z: Latent, inputs: tuple[jax.Array, jax.Array | None]) -> Latent:
+    return jax.lax.scan(lambda z, step: (model.predict(z, *step),) * 2, z, inputs)[1]
+
+
+def _broadcast(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    return all(m == n or 1 in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False))
+
+
+def centred(observations: ObservationFormat, obs: ArrayLike | Mapping[str, ArrayLike]) -> jax.Array:
     """Stored observations on the device, less their offset. Parts are packed as the data's were."""
     is_traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(obs))
     xp: Any = jnp if is_traced else np  # NumPy keeps float64 until the offset is gone
@@ -133,7 +231,9 @@ def centred(observations: ObservationFormat, obs: Any) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _apply(network: Network, method: str, options: Any, variables: Any, *arrays: Any) -> Any:
+def _apply(
+    network: Network, method: str, options: tuple[str, ...], variables: Any, *arrays: Any
+) -> Any:
     return network.apply(variables, *arrays, *options, method=method)
 
 
@@ -153,5 +253,5 @@ def _as_batch(array: jax.Array, rank: int, leading: tuple[int, ...]) -> jax.Arra
     return jnp.broadcast_to(array, leading + rest).reshape(math.prod(leading), *rest)
 
 
-def _with_leading(batch: Any, leading: tuple[int, ...]) -> Any:
+def _with_leading(batch: Latent, leading: tuple[int, ...]) -> Latent:
     return jax.tree.map(lambda leaf: leaf.reshape(leading + leaf.shape[1:]), batch)

@@ -11,12 +11,14 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from gwm_jax.control.scoring import Result
 from gwm_jax.envs.tasks import Trial
-from gwm_jax.envs.trials import Result
+from gwm_jax.evaluation.trained import Metrics
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.report import latent, page, summary
-from gwm_jax.report.exhibit import Picture
 from gwm_jax.report.object_pictures import as_picture
+from gwm_jax.report.picture import Picture
+from gwm_jax.settings import Flat
 from gwm_jax.training.blocks import in_blocks
 
 _MOST_FRAMES = 40
@@ -24,8 +26,8 @@ _MOST_FRAMES = 40
 
 def write(
     folder: Path,
-    settings: Mapping[str, Any],
-    metrics: Mapping[str, Any],
+    settings: Flat,
+    metrics: Metrics,
     episode: tuple[Trial, Result],
     model: WorldModel | None,
 ) -> None:
@@ -34,17 +36,15 @@ def write(
     draw_curves(figure.add_subplot(), {metrics["agent"]: metrics})
     trials = metrics.get("curve", metrics)["trials"]
     caption = f"The mean over seeds and its standard error, on {trials} trials."
-    pictures = [
-        Picture("Return", caption, figure),
-        Picture(
-            "An episode", "The first seed. A star marks the goal.", _animation(*episode, model)
-        ),
-    ]
+    pictures = [Picture("Return", caption, figure)]
+    if np.asarray(episode[0].goal_obs).dtype.kind in "biuf":  # one with parts has no one picture
+        caption = "The first seed. A star marks the goal."
+        pictures.append(Picture("An episode", caption, _animation(*episode, model)))
     scores = summary.control_table(metrics)
     page.render("control.html", folder, pictures, config=settings, metrics=metrics, scores=scores)
 
 
-def draw_curves(axes: Any, agents: Mapping[str, Mapping[str, Any]]) -> None:
+def draw_curves(axes: Any, agents: Mapping[str, Metrics]) -> None:
     """Return against DDQN's steps. An agent that does not learn is a level band."""
     last = max(metrics.get("curve", {"step": [1]})["step"][-1] for metrics in agents.values())
     for name, metrics in agents.items():
@@ -56,8 +56,9 @@ def draw_curves(axes: Any, agents: Mapping[str, Mapping[str, Any]]) -> None:
         )
         axes.plot(curve["step"], mean, marker="." * ("curve" in metrics), label=name)
         axes.fill_between(curve["step"], mean - error, mean + error, alpha=0.2)
-    best = "true-pose policy" if "true_pose" in metrics else "optimal"
-    axes.axhline(metrics["optimal_return"], color="k", ls="--", lw=1, label=best)
+    if "optimal_return" in metrics:
+        best = "true-pose policy" if "true_pose" in metrics else "optimal"
+        axes.axhline(metrics["optimal_return"], color="k", ls="--", lw=1, label=best)
     axes.set(ylabel="return", xlabel="updates")
     axes.xaxis.set_visible(last > 1)
     axes.spines[["top", "right"]].set_visible(False)
@@ -69,7 +70,7 @@ def _animation(trial: Trial, result: Result, model: WorldModel | None) -> bytes:
     paths = (
         [] if model is None else _latent_paths(model, np.stack([*result.frames, trial.goal_obs]))
     )
-    is_image = trial.goal_obs.ndim == 3
+    is_image = np.ndim(trial.goal_obs) == 3
     columns = 1 + is_image + len(paths)
     figure, shows = Figure(figsize=(3 * columns, 3.2), dpi=80), []
     world = figure.add_subplot(1, columns, 1, title="the world")
@@ -85,7 +86,9 @@ def _animation(trial: Trial, result: Result, model: WorldModel | None) -> bytes:
             if trial.goal is not None
             else result.states[-1] * (1 if result.success else np.nan)
         )
-        cells = np.pad(np.array([*result.states, end], float), ((0, 0), (0, 1)))[:, :2]
+        end = end if np.shape(end) == np.shape(result.states[0]) else result.states[0] * np.nan
+        cells = np.array([*result.states, end], float).reshape(len(result.states) + 1, -1)
+        cells = np.pad(cells, ((0, 0), (0, 1)))[:, :2]
         world.locator_params(integer=True)
         shows.append(_trace(world, cells[:, None]))
     for number, (view, points) in enumerate(paths, start=2 + is_image):
@@ -107,7 +110,7 @@ def _animation(trial: Trial, result: Result, model: WorldModel | None) -> bytes:
 def _latent_paths(model: WorldModel, frames: np.ndarray) -> list[tuple[latent.View, np.ndarray]]:
     """For each view, where the latent or each of its objects lies, (T, K, 2 or 3)."""
     z = in_blocks(model.encode, frames)
-    if model.network.latent_rank == 1:
+    if isinstance(z, np.ndarray):
         periods, z = model.group.periods, z[:, None]
     else:
         lifted = np.asarray(model.group.lift(z))

@@ -4,24 +4,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gwm_jax.config import Config
 from gwm_jax.evaluation import geometry, scoring
+from gwm_jax.evaluation.trained import Trained
 from gwm_jax.report import latent
-from gwm_jax.report.exhibit import Exhibit, Picture
+from gwm_jax.report.picture import Picture
 
 _TRAJECTORY_STEPS = 70
 
 
-def pictures(config: Config, exhibit: Exhibit) -> Iterator[Picture]:
-    model, given, data, split, tour = exhibit
-    periods, is_pairs = model.group.periods, config.split == "pairs"
+def pictures(trained: Trained) -> Iterator[Picture]:
+    model, split = trained.models[0], trained.splits[0]
+    given, data, tour = trained.given, trained.data, trained.tour
+    periods, is_pairs = model.group.periods, trained.split == "pairs"
     share = 1200 / len(data.distinct(np.arange(len(data)))) if is_pairs else 300 / len(data)
     parts = [data.distinct(rows) for rows in split]
     rows = np.concatenate([geometry.spread(part, int(share * len(part)) + 1) for part in parts])
     z = scoring.encode_frames(model, data, data.source[rows])
     predicted = scoring.roll_out(model, data, z, rows, 1)
     yield Picture(
-        f"The latent space of seed {config.first_seed}",
+        f"The latent space of seed {trained.seeds[0]}",
         "Dots are states, and lines lead to the model's predictions. Held-out transitions are red, "
         "with a ring where each is predicted to land.",
         latent.transitions_figure(periods, z, predicted, np.isin(rows, split.test)),

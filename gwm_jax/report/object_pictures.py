@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from gwm_jax.config import Config
-from gwm_jax.data.indexed import Indexed
+from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation import geometry, scoring
+from gwm_jax.evaluation.trained import Trained
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.report.exhibit import Exhibit, Picture
+from gwm_jax.report.picture import Picture
 
 _FRAMES = 3
 _MOST_SLOTS = 10
@@ -19,9 +19,8 @@ _STEPS = 7
 _RIVALS = 1000
 
 
-def pictures(config: Config, exhibit: Exhibit) -> Iterator[Picture]:
-    model, _, data, split, _ = exhibit
-    unseen = split.test if len(split.test) else split.train
+def pictures(trained: Trained) -> Iterator[Picture]:
+    model, data, unseen = trained.models[0], trained.data, trained.scored[0]
     frames = data.source[geometry.spread(unseen, _FRAMES)]
     obs = data.observations.canonical(data.frames[frames])
     masks = np.asarray(model.call("masks", obs))[:, :_MOST_SLOTS]
@@ -32,7 +31,7 @@ def pictures(config: Config, exhibit: Exhibit) -> Iterator[Picture]:
             axes.imshow(mask, cmap="gray", vmin=0, vmax=1)
     for number, axes in enumerate(panels[0]):
         axes.set_title(f"slot {number - 1}" if number else "frame")
-    yield Picture(f"The slots of seed {config.first_seed}", "Where each slot looks.", figure)
+    yield Picture(f"The slots of seed {trained.seeds[0]}", "Where each slot looks.", figure)
 
     if (binding := model.call("encode", obs).binding) is not None:
         figure = Figure(figsize=(11, 2.4), layout="constrained")
@@ -45,7 +44,7 @@ def pictures(config: Config, exhibit: Exhibit) -> Iterator[Picture]:
         yield Picture("The binding", "Which object each slot shows, in the frames above.", figure)
 
     steps = data.longest_run([unseen], _STEPS, share=0.09)
-    rivals = data.target[geometry.spread(unseen, min(_RIVALS, config.candidates))]
+    rivals = data.target[geometry.spread(unseen, min(_RIVALS, trained.ranking.candidates))]
     yield Picture(
         "A rollout",
         "The model sees only the first frame, then the actions. It draws nothing, so each "
@@ -60,7 +59,7 @@ def as_picture(frame: np.ndarray) -> np.ndarray:
     return (rgb - rgb.min()) / (np.ptp(rgb) or 1)
 
 
-def _rollout(model: WorldModel, data: Indexed, rows: np.ndarray, rivals: np.ndarray) -> Figure:
+def _rollout(model: WorldModel, data: Dataset, rows: np.ndarray, rivals: np.ndarray) -> Figure:
     true = np.append(data.source[rows[0]], data.target[rows])
     pool = np.concatenate([true, rivals])
     z = scoring.encode_frames(model, data, pool)

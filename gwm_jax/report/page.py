@@ -1,34 +1,32 @@
 """report.html: one self-contained page for a run."""
 
 import base64
-import dataclasses
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
-from gwm_jax.config import OBJECT_MODELS, Config
+from gwm_jax.evaluation.trained import Metrics
 from gwm_jax.files import write_text
-from gwm_jax.report import curves, group_pictures, object_pictures, summary, sweeps
-from gwm_jax.report.exhibit import Exhibit, Picture
+from gwm_jax.report import curves, summary, sweeps
+from gwm_jax.report.picture import Picture
+from gwm_jax.settings import Flat
 from gwm_jax.training.checkpoints import Log
 
 
 def write(
     folder: Path,
-    config: Config,
-    metrics: Mapping[str, Any],
+    config: Flat,
+    metrics: Metrics,
     log: Log,
-    exhibit: Exhibit,
+    pictures: Iterable[Picture],
     facts: list[tuple[str, str]],
 ) -> None:
     """Writes a training run's page into `folder`."""
-    kind = object_pictures if config.model in OBJECT_MODELS else group_pictures
-    pictures = [] if metrics["status"][0] == "diverged" else list(kind.pictures(config, exhibit))
-    if config.sweep:
+    pictures = [Picture(*each) for each in pictures]
+    if "swept" in metrics:
         caption = "Over seeds and any other settings. The pictures below are of the first setting."
         pictures.insert(0, Picture("The sweep", caption, sweeps.figure(metrics)))
     caption = "The mean of each term, with one line for each seed and restart."
@@ -36,17 +34,17 @@ def write(
         "page.html",
         folder,
         [*pictures, Picture("Training", caption, curves.figure(log))],
-        config=dataclasses.asdict(config),
+        config=config,
         metrics=metrics,
         facts=facts,
         tables=summary.main_tables(metrics),
         hint=summary.hint(metrics),
         discovery=summary.discovery_lines(metrics["discovery"]) if "discovery" in metrics else [],
-        steps=[summary.step_sentences(metrics, seed) for seed in range(config.seeds)],
+        steps=[summary.step_sentences(metrics, seed) for seed in range(config["seeds"])],
     )
 
 
-def render(template: str, folder: Path, pictures: Iterable[Picture], **values: Any) -> None:
+def render(template: str, folder: Path, pictures: Iterable[Picture], **values: object) -> None:
     """Fills a template, with every value escaped, as `folder`'s report.html."""
     loader = jinja2.PackageLoader("gwm_jax", "report")
     text = (

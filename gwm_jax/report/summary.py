@@ -2,10 +2,12 @@
 
 import collections
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from gwm_jax.evaluation.trained import Metrics
 
 _PARTS = {"test": "held out", "no_change": "no change", "train": "train"}
 _SCORES = {"hits_at_1": "H@1", "hits_at_5": "H@5", "mrr": "MRR", "mrr_5_steps": "MRR, 5 steps"}
@@ -25,7 +27,7 @@ def mean_and_spread(values: Sequence[float | None], digits: int = 1) -> str:
     return f"{array.mean():.{digits}f}" + f" ± {array.std():.{digits}f}" * (len(array) > 1)
 
 
-def score_table(metrics: Mapping[str, Any]) -> list[list[str]]:
+def score_table(metrics: Metrics) -> list[list[str]]:
     """A header, then one row for each part."""
     parts = {label: metrics[name] for name, label in _PARTS.items() if name in metrics}
     names = [name for name in _SCORES if any(name in part for part in parts.values())]
@@ -39,7 +41,7 @@ def score_table(metrics: Mapping[str, Any]) -> list[list[str]]:
     ]
 
 
-def seed_table(metrics: Mapping[str, Any]) -> list[list[str]]:
+def seed_table(metrics: Metrics) -> list[list[str]]:
     """A header, then one row for each seed."""
     part = "test" if "test" in metrics else "train"
     columns = {"seed": metrics["seeds"], "status": metrics["status"]}
@@ -55,7 +57,7 @@ def seed_table(metrics: Mapping[str, Any]) -> list[list[str]]:
     ]
 
 
-def tidy(metrics: Mapping[str, Any]) -> list[dict[str, Any]]:
+def tidy(metrics: Metrics) -> list[dict[str, Any]]:
     """One row for each setting and seed. Scores without a prefix are the held-out ones."""
     columns = {"seed": metrics["seeds"], "status": metrics["status"]}
     for part in _PARTS:
@@ -68,7 +70,7 @@ def tidy(metrics: Mapping[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def sweep_table(metrics: Mapping[str, Any]) -> list[list[str]]:
+def sweep_table(metrics: Metrics) -> list[list[str]]:
     """A header, then one row for each setting."""
     names, groups = list(metrics["swept"][0]), collections.defaultdict(list)
     for row in tidy(metrics):
@@ -85,7 +87,7 @@ def sweep_table(metrics: Mapping[str, Any]) -> list[list[str]]:
     ]
 
 
-def main_tables(metrics: Mapping[str, Any]) -> list[list[list[str]]]:
+def main_tables(metrics: Metrics) -> list[list[list[str]]]:
     return (
         [sweep_table(metrics)]
         if "swept" in metrics
@@ -93,7 +95,7 @@ def main_tables(metrics: Mapping[str, Any]) -> list[list[list[str]]]:
     )
 
 
-def discovery_lines(found: Mapping[str, Any]) -> list[str]:
+def discovery_lines(found: Metrics) -> list[str]:
     """What `discover` returned, in sentences."""
     lines = [f"Verdict: {found['verdict'].replace('_', ' ')}. {found['reason']}"]
     for number, circle in enumerate(found["circles"]):
@@ -109,7 +111,7 @@ def discovery_lines(found: Mapping[str, Any]) -> list[str]:
     return [*lines, f"Suggested latent: {found['latent']}"]
 
 
-def hint(metrics: Mapping[str, Any]) -> str:
+def hint(metrics: Metrics) -> str:
     """Advice to stack frames, if the step before would help to predict the next."""
     gains = [gain for gain in metrics.get("history_gain", ()) if gain is not None]
     if not gains or np.median(gains) < _HISTORY_MATTERS:
@@ -120,7 +122,7 @@ def hint(metrics: Mapping[str, Any]) -> str:
     )
 
 
-def control_table(metrics: Mapping[str, Any]) -> list[list[str]]:
+def control_table(metrics: Metrics) -> list[list[str]]:
     """A header, then rows for an agent, each of its seeds, and what it is compared with."""
     labels = {"success": "success (%)", "return": "return", "steps": "steps"}
     labels |= {"steps_over_shortest": "steps / fewest"} if "steps_over_shortest" in metrics else {}
@@ -131,11 +133,13 @@ def control_table(metrics: Mapping[str, Any]) -> list[list[str]]:
         rows[f"{other.replace('_', ' ')} policy"] = [[metrics[other][name]] for name in labels]
     table = [[f"{metrics['trials']} trials", *labels.values()]]
     table += [[name, *(mean_and_spread(cell, 2) for cell in row)] for name, row in rows.items()]
+    if "true_pose" in metrics or "optimal_return" not in metrics:
+        return table
     best = ["optimal", "", f"{metrics['optimal_return']:.2f}", *[""] * (len(labels) - 2)]
-    return table if "true_pose" in metrics else [*table, best]
+    return [*table, best]
 
 
-def step_sentences(metrics: Mapping[str, Any], seed: int = 0) -> list[str]:
+def step_sentences(metrics: Metrics, seed: int = 0) -> list[str]:
     """What each action does, as in "action 1 turns circle 0 by 2π/4.00"."""
     if "steps" not in metrics or metrics["status"][seed] == "diverged":
         return []
@@ -152,7 +156,7 @@ def step_sentences(metrics: Mapping[str, Any], seed: int = 0) -> list[str]:
     return sentences
 
 
-def as_text(metrics: Mapping[str, Any]) -> str:
+def as_text(metrics: Metrics) -> str:
     """Everything above, for a terminal."""
     sections = list(map(aligned, main_tables(metrics)))
     if sentences := step_sentences(metrics):

@@ -2,18 +2,17 @@
 
 import csv
 import io
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from gwm_jax.evaluation.trained import Metrics
 from gwm_jax.files import atomic_writer, write_text
 from gwm_jax.report import summary
 
 
-def write(folder: Path, metrics: Mapping[str, Any]) -> None:
+def write(folder: Path, metrics: Metrics) -> None:
     """Writes sweep.csv and sweep.png."""
     rows, text = summary.tidy(metrics), io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]))
@@ -24,7 +23,7 @@ def write(folder: Path, metrics: Mapping[str, Any]) -> None:
         figure(metrics).savefig(file, format="png", dpi=100)
 
 
-def figure(metrics: Mapping[str, Any], score: str = "hits_at_1") -> Figure:
+def figure(metrics: Metrics, score: str = "hits_at_1") -> Figure:
     """A panel for each swept setting, with a line for each value of the next one."""
     rows, names = summary.tidy(metrics), list(metrics["swept"][0])
     column = {name: np.array([row[name] for row in rows]) for name in (*names, score)}

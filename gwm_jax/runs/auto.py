@@ -1,20 +1,22 @@
 """`latent="auto"`: short trials of the latents that discovery suggests."""
 
 import logging
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from gwm_jax import recipes
-from gwm_jax.data.indexed import Indexed
+from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.splits import draw_split
-from gwm_jax.discovery import survey
+from gwm_jax.discovery import discover
 from gwm_jax.evaluation import scores
-from gwm_jax.methods import group
-from gwm_jax.methods.base import Experience, Plugins, Snapshot, members, of_member
+from gwm_jax.evaluation.trained import Metrics, Trained
+from gwm_jax.methods.heads import HEADS
 from gwm_jax.models.world_model import WorldModel
+from gwm_jax.runs.own_parts import OwnParts
+from gwm_jax.runs.settings import Settings, resolve
+from gwm_jax.settings import Flat
 from gwm_jax.training.loop import fit
+from gwm_jax.training.members import of_member
+from gwm_jax.training.problem import Problem, Round
 
 _LOG = logging.getLogger(__name__)
 _TRIAL_STEPS = 600
@@ -23,16 +25,14 @@ _VALIDATION = 0.15
 _MARGIN = 3.0
 
 
-def choose(
-    data: Indexed, train: np.ndarray, chosen: Mapping[str, Any], plugins: Plugins
-) -> dict[str, Any]:
-    """What `discover` finds in the rows `train`, each candidate's score, and the one "chosen"."""
-    found = survey.survey(data, train)
+def choose(data: Dataset, asked: Settings, chosen: Flat, own: OwnParts) -> Metrics:
+    """What `discover` finds in training `data`, each candidate's score, and the one "chosen"."""
+    found = discover.in_dataset(data)
     _LOG.info("Discovery: %s, %s. %s", found["verdict"], found["latent"], found["reason"])
     count, free = len(found["circles"]), found["free_dimensions"]
-    specs = [survey.spec(count, free + more) for more in (0, 1, 3)]
-    specs += [survey.spec(0, 2 * count + free)] * (count > 0)
-    candidates = [_trial(data.subset(train), spec, chosen, plugins) for spec in specs]
+    specs = [discover.spec(count, free + more) for more in (0, 1, 3)]
+    specs += [discover.spec(0, 2 * count + free)] * (count > 0)
+    candidates = [_trial(data, spec, asked, chosen, own) for spec in specs]
     best = candidates[0]
     for candidate in candidates:
         _LOG.info("  %(latent)s: validation MRR %(mrr).1f", candidate)
@@ -43,22 +43,23 @@ def choose(
     return found | {"candidates": candidates, "chosen": best["latent"]}
 
 
-def _trial(data: Indexed, spec: str, chosen: Mapping[str, Any], plugins: Plugins) -> dict[str, Any]:
+def _trial(data: Dataset, spec: str, asked: Settings, chosen: Flat, own: OwnParts) -> Metrics:
     """Trains on most of `data`, and scores the rest."""
-    config = recipes.resolve(data, {**chosen, "latent": spec, "sweep": {}})
-    losses = {n: w for n, w in config.losses.items() if n not in ("reward", "termination")}
-    brief = {"seeds": 2, "restarts": 1, "steps": min(config.steps, _TRIAL_STEPS), "losses": losses}
-    config = config.replace(brief | {"online_rounds": 0, "queries": 2000})
-    splits = [draw_split(data, config.split, _VALIDATION, seed) for seed in config.seed_numbers]
-    network = group.build_network(config, data.observations, data.actions, plugins)
-    experience = Experience(lambda _: Snapshot(data, [split.train for split in splits]))
-    variables, phases = group.plan(network, config, experience, plugins)
-    variables, _ = fit(phases, variables, members(config))
-    models = [
-        WorldModel(of_member(variables, n), network, data.observations, data.actions)
-        for n in range(config.seeds)
-    ]
-    ranking, _ = scores.ranking(models, config, data, [split.test for split in splits], "test")
+    chosen = {**chosen, "latent": spec, "sweep": {}}
+    settings = resolve(asked.changed(chosen), data, chosen)
+    flat = settings.flat()
+    losses = {name: weight for name, weight in flat["losses"].items() if name not in HEADS}
+    brief = {"seeds": 2, "restarts": 1, "steps": min(flat["steps"], _TRIAL_STEPS), "losses": losses}
+    settings = settings.changed(brief | {"queries": 2000, "batch_devices": 1}).with_own(own)
+    members, kind = settings.members, settings.holdout.kind
+    splits = [draw_split(data, kind, _VALIDATION, seed) for seed in members.seed_numbers]
+    network = settings.method.network(data.observations, data.actions)
+    problem = Problem(members, kind, lambda _: Round(data, [split.train for split in splits]))
+    variables, _ = fit(settings.method.training(network, problem), members)
+    formats = data.observations, data.actions
+    models = [WorldModel(of_member(variables, n), network, *formats) for n in range(len(members))]
+    trained = Trained(models, members.seed_numbers, splits, kind, settings.ranking, data)
+    ranking, _ = scores.ranking(trained, trained.scored, "test")
     return {
         "latent": spec,
         "mrr": float(np.mean(ranking["mrr"])),

@@ -3,16 +3,16 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import filelock
 
-from gwm_jax.config import Config
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
 from gwm_jax.files import PARTIAL_SUFFIX, write_text
+from gwm_jax.settings import IDLE, Flat
 
 FORMAT_VERSION = 2
 _LOCK = ".lock"
@@ -22,37 +22,59 @@ _LOCK = ".lock"
 class Record:
     """What makes a run this run and no other: the contents of config.json."""
 
-    config: Config
+    config: Flat
     observations: ObservationFormat
     actions: ActionFormat
     data: str  # a fingerprint
-    plugins: dict[str, str]  # the user's own parts, by description
+    plugins: Mapping[str, str]  # the user's own parts, by description
+    code: Mapping[str, str]  # and by fingerprint
+    format_version: int = FORMAT_VERSION
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        return {"format_version": self.format_version, **dataclasses.asdict(self)}
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         with _stored(folder) as stored:
+            config = IDLE | stored["config"]
+            observations = {"stack": config["stack"], **_as_tuples(stored["observations"])}
             return cls(
-                Config(**stored["config"]),
-                ObservationFormat(**_as_tuples(stored["observations"])),
+                config,
+                ObservationFormat(**observations),
                 ActionFormat(**_as_tuples(stored["actions"])),
                 stored["data"],
                 stored["plugins"],
+                stored.get("code", {}),
+                stored["format_version"],
             )
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        config = dataclasses.asdict(self.config)
-        return {"the data's fingerprint": self.data, **config, "own parts": self.plugins}
+    def differences(self, there: Self) -> list[str]:
+        """How the run that is stored `there` is not this one."""
+        ours, theirs = ({"the data's fingerprint": r.data, **r.config} for r in (self, there))
+        found = _differences(ours, theirs)
+        for name in {**self.plugins, **there.plugins}:
+            # Format 1 has only descriptions.
+            field = "code" if there.code else "plugins"
+            if getattr(self, field).get(name) != getattr(there, field).get(name):
+                is_in_both = name in self.plugins and name in there.plugins
+                how = "has other code or values" if is_in_both else "is in only one of them"
+                found.append(f"your own {name} {how}")
+        return found
+
+
+def _differences(here: Flat, there: Flat) -> list[str]:
+    return [
+        f"{name} is {there.get(name)!r} there and {here.get(name)!r} here"
+        for name in {**here, **there}
+        if there.get(name) != here.get(name)
+    ]
 
 
 @dataclasses.dataclass(frozen=True)
 class ControlRecord:
     """The same for a folder of `gwm control`."""
 
-    settings: dict[str, Any]
+    settings: Flat
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "control": self.settings}
@@ -61,6 +83,9 @@ class ControlRecord:
     def read(cls, folder: Path) -> Self:
         with _stored(folder) as stored:
             return cls(stored["control"])
+
+    def differences(self, there: Self) -> list[str]:
+        return _differences(json.loads(json.dumps(self.settings)), there.settings)
 
 
 def _as_tuples(value: Any) -> Any:
@@ -79,10 +104,17 @@ def _stored(folder: Path) -> Iterator[dict[str, Any]]:
                 f"reads up to {FORMAT_VERSION}. Upgrade gwm_jax."
             )
         yield stored
-    except (OSError, json.JSONDecodeError, KeyError, TypeError) as error:
+    except (
+        OSError,
+        json.JSONDecodeError,
+        UnicodeError,
+        KeyError,
+        TypeError,
+        AttributeError,
+    ) as error:
         raise InputError(
-            f"{folder} is not a run of the kind needed: its config.json is missing or different "
-            f"({error}). Name another folder."
+            f"{folder} is not a run of the kind needed: its config.json is missing, damaged or "
+            f"different ({error}). Name another folder."
         ) from error
 
 
@@ -110,22 +142,32 @@ def claim(folder: Path, record: Record | ControlRecord) -> Iterator[None]:
         yield
 
 
-def write_json(path: Path, content: Any) -> None:
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_text())
+    except ValueError as error:
+        raise InputError(
+            f"{path} is damaged ({error}). Run its command again to mend it."
+        ) from error
+
+
+def is_format_1(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and Record.read(folder).format_version == 1
+
+
+def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
 
 
 def check(folder: Path, record: Record | ControlRecord) -> None:
     """Refuses a folder that holds anything but this run."""
     if (folder / "config.json").exists():
-        there, here = record.read(folder).settings, record.settings
-        if differences := [
-            f"{name} is {there.get(name)!r} there and {here.get(name)!r} here"
-            for name in here | there
-            if there.get(name) != here.get(name)
-        ]:
+        if differences := record.differences(record.read(folder)):  # type: ignore[arg-type]
             raise InputError(
                 f"{folder} holds a different run: {'; '.join(differences)}. Choose another --out."
             )
+    elif folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Choose a folder as --out.")
     # Hidden files are ours, from a run killed as it began, or a file browser's.
     elif strangers := sorted(path.name for path in folder.glob("[!.]*")):
         raise InputError(

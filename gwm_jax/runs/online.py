@@ -1,10 +1,22 @@
 """The online loop: collect an episode, train for a while, and repeat."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
 from gwm_jax.data import Transitions
 from gwm_jax.envs.episodes import Episode, join
+
+
+@dataclasses.dataclass(frozen=True)
+class Online:
+    """So many `rounds` of one more episode each, after `warmup` episodes. With 0, data is fixed."""
+
+    rounds: int = 0
+    warmup: int = 20
+
+    def buffer(self, stream: Iterator[Episode]) -> "ReplayBuffer":
+        return ReplayBuffer(stream, self.warmup)
 
 
 class ReplayBuffer:

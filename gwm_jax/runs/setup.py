@@ -3,128 +3,165 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+import logging
+from collections.abc import Callable, Iterator
 
-from gwm_jax import recipes
-from gwm_jax.config import Config
+from gwm_jax import methods
 from gwm_jax.data import Transitions
-from gwm_jax.data.formats import ActionFormat
-from gwm_jax.data.indexed import Indexed, index
-from gwm_jax.data.splits import Split, splits_of
-from gwm_jax.data.views import as_seen
+from gwm_jax.data.dataset import Dataset, index
+from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.envs import World
 from gwm_jax.envs import world as worlds
 from gwm_jax.errors import InputError
-from gwm_jax.methods import METHODS
-from gwm_jax.methods.base import Experience, Plan, Plugins, Snapshot
+from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.models.network import Network
-from gwm_jax.runs import arguments, auto
+from gwm_jax.models.world_model import WorldModel
+from gwm_jax.runs import auto, weights
 from gwm_jax.runs.folder import Record
-from gwm_jax.runs.online import ReplayBuffer
-from gwm_jax.training.devices import Layout
+from gwm_jax.runs.own_parts import OwnParts
+from gwm_jax.runs.settings import Settings, differences, resolve
+from gwm_jax.settings import Flat, checked
+from gwm_jax.training.devices import Placement
+from gwm_jax.training.phase import Variables
+from gwm_jax.training.problem import Problem, Round, Training
 
-
-class Round(NamedTuple):
-    """The data as it stands at some point of training, with each seed's split."""
-
-    given: Transitions
-    data: Indexed
-    splits: list[Split]
+_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """A run that is ready to plan. Fixed data has one round; the online loop has many."""
+    """A run that is ready to train. Fixed data has one round; the online loop has many."""
 
+    settings: Settings
     record: Record
-    plugins: Plugins
-    at: Callable[[int], Round]
+    at: Callable[[int], tuple[Transitions, Dataset]]  # the data in a round, as the model sees it
     capacity: int  # for the online loop, the most frames that it will collect
-    discovery: dict[str, Any] | None  # how the latent was chosen, if it was "auto"
+    discovery: Metrics | None  # how the latent was chosen, if it was "auto"
 
-    @property
-    def rounds(self) -> int:
-        return self.record.config.online_rounds or 1
-
+    @functools.cached_property
     def network(self) -> Network:
-        config, formats = self.record.config, (self.record.observations, self.record.actions)
-        return METHODS[config.model].build_network(config, *formats, self.plugins)
+        return self.settings.method.network(self.record.observations, self.record.actions)
 
-    def plan(self) -> Plan:
-        """The method's initial variables and phases. It is shown the training rows alone."""
+    @functools.cached_property
+    def problem(self) -> Problem:
+        """It shows the method no true state, and tells it the training rows alone."""
+        settings = self.settings
 
-        def snapshot(round_: int) -> Snapshot:
-            _, data, splits = self.at(round_)
-            return Snapshot(data, [split.train for split in splits])
+        @functools.lru_cache(maxsize=1)
+        def at(round_: int) -> Round:
+            data = self.at(round_)[1]
+            return Round(data, [split.train for split in settings.splits(data)])
 
-        config, experience = self.record.config, Experience(snapshot, self.rounds, self.capacity)
-        return METHODS[config.model].plan(self.network(), config, experience, self.plugins)
+        rounds = settings.online.rounds or 1
+        return Problem(settings.members, settings.holdout.kind, at, rounds, self.capacity)
+
+    def training(self) -> Training:
+        return self.settings.method.training(self.network, self.problem)
+
+    def models(self, stacked: Variables) -> list[WorldModel]:
+        return weights.models_of(self.settings.method, self.network, self.record, stacked)
+
+    def trained(self, models: list[WorldModel]) -> Trained:
+        """These models, one a seed, beside the last round's data."""
+        settings, (given, data) = self.settings, self.at(self.problem.rounds - 1)
+        seeds, split = settings.members.seed_numbers, settings.holdout.kind
+        return Trained(models, seeds, settings.splits(data), split, settings.ranking, data, given)
 
 
 @contextlib.contextmanager
 def prepare(
-    source: Transitions | World, chosen: Mapping[str, Any], plugins: Plugins, progress: bool = False
+    source: Transitions | World,
+    chosen: Flat,
+    own: OwnParts | None = None,
+    *,
+    progress: bool = False,
+    is_format_1: bool = False,
 ) -> Iterator[Setup]:
-    """Collects the first data and resolves the settings. A world stays open until the exit."""
-    asked = Config().replace(chosen)
-    if isinstance(source, World):
-        brought = worlds.settings(source, asked.preset)
-        if "latent" in chosen and asked.latent != brought.get("latent"):
-            brought.pop("moves", None)  # they number the coordinates of the world's own latent
-        if asked.model in ("prae", "quessard"):
-            brought = {}  # they have latents of their own
-        chosen = brought | dict(chosen)
-    elif not isinstance(source, Transitions):
-        raise InputError(f"data is a {type(source).__name__}; pass gwm.load_data(path) or a World.")
-    with _supply(source, asked, progress) as (supply, capacity):
-        first = as_seen(supply(0), asked)
-        data = index(first, ActionFormat.infer(first, asked.actions))
-        config = recipes.resolve(data, chosen)
-        if config.online_rounds > config.steps:
-            raise InputError(f"online_rounds is {config.online_rounds}; keep it within the steps.")
+    """Collects the first data and resolves the settings. A world stays open until the exit.
 
-        _check_scale(config)
+    A run that was begun in format 1 goes on with no offset, categories or times, as it had none.
+    """
+    if not isinstance(source, Transitions | World):
+        raise InputError(f"data is a {type(source).__name__}; pass gwm.load_data(path) or a World.")
+    own, given = own or OwnParts(), dict(chosen)
+    method, chosen = _method_and_settings(source, given, own)
+    asked = Settings.of(method or methods.named("group"), chosen).with_own(own)
+    if asked.online.rounds and not asked.method._trains_online:
+        raise InputError(f"The model {asked.flat()['model']!r} trains on fixed data only.")
+    with _supply(source, asked, progress) as (supply, capacity):
+        first = asked.preprocess(supply(0))
+        plain = first.replace(dt=None, action_categories=None) if is_format_1 else first
+        observations = (
+            ObservationFormat.of(first.frames) if is_format_1 else ObservationFormat.infer(first)
+        )
+        observations = dataclasses.replace(observations, stack=asked.stack)
+        data = index(first, ActionFormat.infer(plain, asked.actions), observations)
+        asked = Settings.of(method or methods.suiting(data), chosen)
+        settings = resolve(asked, data, chosen).with_own(own)
+        if settings.online.rounds > settings.flat()["steps"]:
+            raise InputError(
+                f"online_rounds is {settings.online.rounds}; keep it within the steps."
+            )
+        Placement(1, settings.members.batch_devices)
+        settings.warn_of_unread(given, observations)
+
         discovery = None
-        if config.latent == "auto":
-            # One latent serves every seed, so what one holds out, all must.
-            if config.model not in ("group", "flat") or "holdout" in config.sweep:
+        if settings.flat()["latent"] == "auto" and "latent" in settings.paths:
+            if not settings.method._finds_latent or "holdout" in settings.members.sweep:
                 raise InputError(
                     "--latent=auto is for the group model with one holdout. Name a latent."
                 )
-            config = config.replace({"shared_split": True})
-            discovery = auto.choose(data, splits_of(data, config)[0].train, chosen, plugins)
-            config = config.replace({"latent": discovery["chosen"]})
+            # One latent serves every seed, so what one holds out, all must.
+            settings = settings.changed({"shared_split": True})
+            discovery = auto.choose(data.subset(settings.splits(data)[0].train), asked, chosen, own)
+            settings = settings.changed({"latent": discovery["chosen"]})
 
         @functools.lru_cache(maxsize=1)
-        def at(round_: int) -> Round:
-            given = as_seen(supply(round_), config) if round_ else first
-            now = index(given, data.actions, data.observations) if round_ else data
-            return Round(given, now, splits_of(now, config))
+        def at(round_: int) -> tuple[Transitions, Dataset]:
+            if not round_:
+                return first, data
+            now = settings.preprocess(supply(round_))
+            return now, index(now, data.actions, data.observations)
 
-        described = arguments.describe(plugins)
-        record = Record(config, data.observations, data.actions, data.fingerprint, described)
-        yield Setup(record, plugins, at, capacity, discovery)
+        formats, parts = (data.observations, data.actions), (own.descriptions(), own.fingerprints())
+        record = Record(settings.flat(), *formats, data.fingerprint, *parts)
+        yield Setup(settings, record, at, capacity, discovery)
 
 
-def _check_scale(config: Config) -> None:
-    if config.precision != "float32" and config.model not in ("group", "flat"):
-        raise InputError(f"The model {config.model!r} trains in float32 only. Leave out precision.")
-    Layout(1, config.batch_devices)
+def _method_and_settings(
+    source: Transitions | World, chosen: Flat, own: OwnParts
+) -> tuple[methods.Method | None, Flat]:
+    """The method, unless the data is to decide it, and the settings with those of a world."""
+    method = own.method or (
+        methods.named(checked({"model": chosen["model"]})["model"]) if "model" in chosen else None
+    )
+    chosen = {**(differences(own.method) if own.method else {}), **chosen}
+    if not isinstance(source, World) or (method and not method._takes_worlds_settings):
+        return method, chosen
+    brought = worlds.settings(source, chosen.get("preset", "default"))
+    if chosen.get("latent", brought.get("latent")) != brought.get("latent"):
+        brought.pop("moves", None)  # they number the coordinates of the world's own latent
+    name = brought.pop("model", None)
+    return method or (name and methods.named(name)), brought | chosen
 
 
 @contextlib.contextmanager
 def _supply(
-    source: Transitions | World, asked: Config, progress: bool
+    source: Transitions | World, asked: Settings, progress: bool
 ) -> Iterator[tuple[Callable[[int], Transitions], int]]:
     """The data as it stands in each round, and the most frames that it can grow to."""
-    if not asked.online_rounds:
+    online = asked.online
+    if not online.rounds:
         data = worlds.cached_data(source, progress) if isinstance(source, World) else source
         yield lambda _: data, 0
     elif isinstance(source, World):
-        episodes = asked.online_warmup + asked.online_rounds
+        if worlds.has_chosen_size(source):
+            _LOG.warning(
+                "Nothing in an online run reads transitions, so it has no effect. The run collects "
+                "an episode for each of online_warmup and online_rounds."
+            )
+        capacity = (online.warmup + online.rounds) * (worlds.episode_length(source) + 1)
         with contextlib.closing(worlds.episode_stream(source)) as stream:
-            buffer = ReplayBuffer(stream, asked.online_warmup)
-            yield buffer.at, episodes * (worlds.episode_length(source) + 1)
+            yield online.buffer(stream).at, capacity
     else:
         raise InputError("online_rounds collects as it trains, so it needs --env, not --data.")

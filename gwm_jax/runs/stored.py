@@ -1,31 +1,37 @@
 """Finished runs: in memory, and read back from their folders."""
 
 import dataclasses
-import json
+import logging
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import numpy as np
 
+from gwm_jax import methods
 from gwm_jax.data import Transitions
-from gwm_jax.data.indexed import index
-from gwm_jax.data.splits import Split, infer_kind, splits_of
-from gwm_jax.data.views import as_seen
+from gwm_jax.data.dataset import Dataset, index
+from gwm_jax.data.splits import Split, infer_kind
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation import scores, scoring
+from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.groups import LatentGroup
-from gwm_jax.methods import METHODS
-from gwm_jax.methods.base import Plugins
+from gwm_jax.methods import Method
+from gwm_jax.models import own_encoders
+from gwm_jax.models.own_encoders import Own
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.report import summary
+from gwm_jax.runs import folder, weights
 from gwm_jax.runs.folder import Record
-from gwm_jax.training.checkpoints import load_tree
+from gwm_jax.runs.own_parts import OwnParts
+from gwm_jax.runs.settings import Settings
+from gwm_jax.training.checkpoints import Log
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,8 +46,8 @@ class Run:
     """
 
     config: dict[str, Any]
-    metrics: dict[str, Any] = dataclasses.field(repr=False)
-    log: list[dict[str, Any]] = dataclasses.field(repr=False)
+    metrics: Metrics = dataclasses.field(repr=False)
+    log: Log = dataclasses.field(repr=False)
     path: Path | None
     _models: list[WorldModel] = dataclasses.field(repr=False)
 
@@ -67,14 +73,25 @@ def load(
     seed: int = 0,
     *,
     latent: LatentGroup | None = None,
-    encoder: nn.Module | None = None,
+    encoder: Own | None = None,
+    model: Method | None = None,
 ) -> WorldModel:
     """One seed's model from a run folder.
 
-    A folder never holds code, so pass again any `latent` group or `encoder` of your own that the
-    run was trained with.
+    A folder never holds code, so pass again any `latent` group, `encoder` or `model` of your own
+    that the run was trained with.
+
+    Raises:
+        InputError: if a file is damaged, or the weights are not finite or not this architecture's.
+
+    Example:
+        >>> import gwm_jax as gwm
+        >>> run = gwm.train(gwm.World("passage"), steps=50, out="ring")
+        >>> gwm.load("ring").group
+        Circle(period=6.283185307179586)
     """
-    return _pick(_load_models(Path(run), Plugins(latent, encoder))[1], seed)
+    stored = Stored.open(Path(run), OwnParts(model, latent, encoder))
+    return weights.require_finite(_pick(stored.models, seed), Path(run), seed)
 
 
 def evaluate(
@@ -84,48 +101,50 @@ def evaluate(
     candidates: int | None = None,
     seed: int | None = None,
     latent: LatentGroup | None = None,
-    encoder: nn.Module | None = None,
-) -> dict[str, Any]:
+    encoder: Own | None = None,
+    model: Method | None = None,
+) -> Metrics:
     """A run's metrics, shaped like metrics.json. Nothing is written.
 
     Without `data` these are the stored ones. The run's own data is scored again under each seed's
     split. Any other data is scored whole, as "test". `candidates` replaces the run's setting of
-    that name, and `seed` scores that one alone. `latent` and `encoder` are as for `load`.
+    that name, and `seed` scores that one alone. `latent`, `encoder` and `model` are as for `load`.
+
+    Example:
+        >>> import gwm_jax as gwm
+        >>> run = gwm.train(gwm.World("passage"), steps=50, out="ring")
+        >>> gwm.evaluate("ring", gwm.World("passage", transitions=99).collect())["test"]["mrr"]
+        [100.0]
     """
-    folder = Path(run)
-    Record.read(folder)
-    if not (folder / "metrics.json").exists():
-        raise _unfinished(folder)
-    stored = json.loads((folder / "metrics.json").read_text())
+    path = Path(run)
+    Record.read(path)
+    if not (path / "metrics.json").exists():
+        raise _unfinished(path)
+    metrics = folder.read_json(path / "metrics.json")
     if data is None:
         if (candidates, seed) != (None, None):
             raise InputError(
                 "Choosing candidates or a seed scores the run again, so give data too."
             )
-        return stored
-    record, models = _load_models(folder, Plugins(latent, encoder))
-    config = record.config.replace({} if candidates is None else {"candidates": candidates})
-    about = {
-        name: stored[name] for name in ("seeds", "status", "restart", "swept") if name in stored
-    }
-    if seed is not None:
-        models, about = [_pick(models, seed)], {name: [each[seed]] for name, each in about.items()}
-        first = config.first_seed if config.shared_split else about["seeds"][0]
-        holdout = config.swept[seed].get("holdout", config.holdout)
-        config = config.replace({"seeds": 1, "first_seed": first, "holdout": holdout, "sweep": {}})
-    data = as_seen(data, config)
-    record.observations.require(data.frames, "the run")
-    indexed = index(data, record.actions, record.observations)
-    if indexed.fingerprint == record.data:
-        splits = splits_of(indexed, config)
+        return metrics
+    stored = Stored.open(path, OwnParts(model, latent, encoder))
+    settings = stored.settings.changed({} if candidates is None else {"candidates": candidates})
+    given, indexed = stored.read(data)
+    if indexed.fingerprint == stored.record.data:
+        splits, split = settings.splits(indexed), settings.holdout.kind
     else:
-        config = config.replace({"split": infer_kind(indexed)})
-        splits = [Split(train=np.arange(0), test=np.arange(len(indexed)))] * len(models)
-    return (
-        about
-        | {"actions": stored["actions"]}
-        | scores.measure(models, config, data, indexed, splits)
-    )
+        whole = Split(train=np.arange(0), test=np.arange(len(indexed)))
+        splits, split = [whole] * len(stored.models), infer_kind(indexed)
+    numbers = range(len(stored.models)) if seed is None else [seed]
+    models = [_pick(stored.models, number) for number in numbers]
+    names = [name for name in ("seeds", "status", "restart", "swept") if name in metrics]
+    about = {name: [metrics[name][number] for number in numbers] for name in names}
+    for number, each, status in zip(numbers, models, about["status"], strict=True):
+        if status != "diverged":  # which still counts, with the worst scores
+            weights.require_finite(each, path, number)
+    splits = [splits[number] for number in numbers]
+    trained = Trained(models, about["seeds"], splits, split, settings.ranking, indexed, given)
+    return about | {"actions": metrics["actions"]} | measure(settings.method, trained)
 
 
 def encode(
@@ -134,51 +153,90 @@ def encode(
     *,
     seed: int = 0,
     latent: LatentGroup | None = None,
-    encoder: nn.Module | None = None,
+    encoder: Own | None = None,
+    model: Method | None = None,
 ) -> dict[str, np.ndarray]:
-    """A data set's latents `z` and `next_z`, and the model's `predicted` ones, with a row a step.
+    """A data set's latents `z` and `next_z`, and the model's `predicted` ones, each (N, D).
 
     The data's `action`, `reward`, `terminal` and `episode` come along. An object model's latent is
     its slots, and each has its binding beside it, as `z_binding` and so on.
+
+    Example:
+        >>> import gwm_jax as gwm
+        >>> run = gwm.train(gwm.World("passage"), steps=50, out="ring")
+        >>> gwm.encode("ring", gwm.World("passage").collect())["z"].shape
+        (14, 1)
     """
-    record, models = _load_models(Path(run), Plugins(latent, encoder))
-    model, seen = _pick(models, seed), as_seen(data, record.config)
-    record.observations.require(seen.frames, "the run")
-    indexed, rows = index(seen, record.actions, record.observations), np.arange(len(data))
-    both = scoring.encode_frames(model, indexed, np.append(indexed.source, indexed.target))
+    stored = Stored.open(Path(run), OwnParts(model, latent, encoder))
+    chosen = weights.require_finite(_pick(stored.models, seed), Path(run), seed)
+    indexed, rows = stored.read(data)[1], np.arange(len(data))
+    both = scoring.encode_frames(chosen, indexed, np.append(indexed.source, indexed.target))
     latents = {"z": scoring.take(both, rows), "next_z": scoring.take(both, len(data) + rows)}
-    latents["predicted"] = scoring.roll_out(model, indexed, latents["z"], rows, 1)
+    latents["predicted"] = scoring.roll_out(chosen, indexed, latents["z"], rows, 1)
     arrays = {name: getattr(data, name) for name in ("action", "reward", "terminal", "episode")}
     for name, z in latents.items():
-        arrays |= {name: getattr(z, "slots", z), f"{name}_binding": getattr(z, "binding", None)}
+        (_, first), *others = jax.tree.leaves_with_path(z)
+        arrays[name] = first
+        arrays |= {f"{name}_{jax.tree_util.keystr(at, simple=True)}": leaf for at, leaf in others}
     return {name: array for name, array in arrays.items() if array is not None}
 
 
-def models_of(record: Record, plugins: Plugins, stacked: Any) -> list[WorldModel]:
-    """One model for each index of the variables' leading axis."""
-    formats = record.observations, record.actions
-    network = METHODS[record.config.model].build_network(record.config, *formats, plugins)
-    return [
-        WorldModel(jax.tree.map(lambda leaf, at=at: leaf[at], stacked), network, *formats)
-        for at in range(len(jax.tree.leaves(stacked)[0]))
-    ]
+def measure(method: Method, trained: Trained) -> Metrics:
+    """The scores that every method gets, and its own diagnostics."""
+    return scores.measure(trained) | method.diagnostics(trained)
 
 
-def _load_models(folder: Path, plugins: Plugins) -> tuple[Record, list[WorldModel]]:
-    record = Record.read(folder)
-    for name, part in (("latent", plugins.group), ("encoder", plugins.encoder)):
-        if part is None and name in record.plugins:
+class Stored(NamedTuple):
+    """A finished run, read back."""
+
+    record: Record
+    settings: Settings
+    models: list[WorldModel]
+
+    @classmethod
+    def open(cls, path: Path, own: OwnParts) -> "Stored":
+        record = Record.read(path)
+        own = _own_parts(path, record, own)
+        if not (path / "model").exists():
+            raise _unfinished(path)
+        method = own.method or methods.named(record.config["model"])
+        settings = Settings.of(method, record.config).with_own(own)
+        network = settings.method.network(record.observations, record.actions)
+        stacked = weights.load(path, record, network, len(settings.members.seed_numbers))
+        return cls(record, settings, weights.models_of(settings.method, network, record, stacked))
+
+    def read(self, data: Transitions) -> tuple[Transitions, Dataset]:
+        """`data` as the run's models see it."""
+        if not isinstance(data, Transitions):
+            raise InputError(f"data is a {type(data).__name__}; pass gwm.load_data(path).")
+        given = self.settings.preprocess(data)
+        self.record.observations.require(given.frames, "the run")
+        return given, index(given, self.record.actions, self.record.observations)
+
+
+def _own_parts(path: Path, record: Record, own: OwnParts) -> OwnParts:
+    """Those that the run needs, which the caller must have given."""
+    if not isinstance(own.method, Method | None):
+        raise InputError(f"model is {own.method!r}; it is only for a Method of your own.")
+    given = own.fingerprints()
+    for name in ("model", "latent", "encoder"):
+        if name in record.plugins and name not in given:
             raise InputError(
-                f"{folder} was trained with your own {name}, {record.plugins[name]}. "
+                f"{path} was trained with your own {name}, {record.plugins[name]}. "
                 f"Open it from Python, and pass that as {name}=."
             )
-    if not (folder / "model").exists():
-        raise _unfinished(folder)
-    return record, models_of(record, plugins, load_tree(folder / "model"))
+        if name in record.code and record.code[name] != given[name]:
+            _LOG.warning(
+                "Your own %s has other code or values than when %s was trained.", name, path
+            )
+    if record.format_version == 1 and own_encoders.is_nnx(own.encoder):
+        # That format left an NNX module as it was, and stored none of its weights.
+        return dataclasses.replace(own, encoder=lambda x: own.encoder(x))  # type: ignore[misc,operator]
+    return own
 
 
-def _unfinished(folder: Path) -> InputError:
-    return InputError(f"{folder} has not finished training. Run its command again to resume it.")
+def _unfinished(path: Path) -> InputError:
+    return InputError(f"{path} has not finished training. Run its command again to resume it.")
 
 
 def _pick(models: list[WorldModel], seed: int) -> WorldModel:

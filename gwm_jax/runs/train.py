@@ -1,34 +1,32 @@
 """`train`: the library's main call."""
 
 import contextlib
-import dataclasses
 import logging
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
-import jax
 import numpy as np
 
 from gwm_jax import groups
-from gwm_jax.config import Config
 from gwm_jax.data import Transitions, summary
-from gwm_jax.data.indexed import Indexed
-from gwm_jax.data.views import as_seen
 from gwm_jax.envs import World
 from gwm_jax.envs import world as worlds
-from gwm_jax.evaluation import scores, selection
+from gwm_jax.errors import InputError
+from gwm_jax.evaluation import selection
+from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.losses import Term
-from gwm_jax.methods.base import members
-from gwm_jax.models.world_model import WorldModel
-from gwm_jax.runs import arguments, folder
-from gwm_jax.runs.setup import Round, Setup, prepare
-from gwm_jax.runs.stored import Run, models_of
-from gwm_jax.training.checkpoints import Checkpoints, Log, save_tree
+from gwm_jax.methods import Method
+from gwm_jax.models.own_encoders import Own
+from gwm_jax.runs import folder, weights
+from gwm_jax.runs.own_parts import OwnParts
+from gwm_jax.runs.progress import Progress, summary_writer, tensorboard_writer
+from gwm_jax.runs.setup import Setup, prepare
+from gwm_jax.runs.stored import Run, measure
+from gwm_jax.training.checkpoints import Checkpoints, Log
 from gwm_jax.training.devices import is_first_process
-from gwm_jax.training.loop import fit
+from gwm_jax.training.loop import Chunk, fit
 from gwm_jax.training.phase import Variables
 
 _LOG = logging.getLogger(__name__)
@@ -38,7 +36,7 @@ def train(
     data: Transitions | World,
     latent: str | groups.LatentGroup | None = None,
     *,
-    model: str | None = None,
+    model: str | Method | None = None,
     preset: str | None = None,
     seeds: int | None = None,
     restarts: int | None = None,
@@ -47,19 +45,21 @@ def train(
     split: str | None = None,
     actions: str | None = None,
     stack: int | None = None,
-    encoder: str | nn.Module | None = None,
+    encoder: str | Own | None = None,
     losses: Mapping[str, float | Term] | None = None,
     sweep: Mapping[str, Collection[float]] | None = None,
     config: Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
+    callback: Callable[[Progress], None] | None = None,
+    tensorboard: bool = False,
 ) -> Run:
     """Trains and scores one world model for each seed. What is left as None suits the data.
 
     Args:
         data: transitions, or a world, which brings its own latent and model.
         latent: a spec such as "S1xR2", a group, or "auto" to choose one from the data.
-        model: the method; docs/reference.md lists them.
+        model: a built-in method's name (docs/reference.md lists them), or a `methods.Method`.
         preset: "default", or "paper" for the published settings.
         seeds: how many. Each has its own split and initial weights.
         restarts: tries for each seed, of which the lowest training loss is kept.
@@ -68,8 +68,9 @@ def train(
         split: what is held out whole: "pairs", "episodes", "time" or "scenes".
         actions: "discrete" or "continuous".
         stack: how many consecutive frames make one observation.
-        encoder: a built-in's name, or a Flax module from rescaled float observations, (B, D) or
-            (B, H, W, C), to features (B, ...). One linear layer maps those to the latent.
+        encoder: a built-in's name, or a Linen or NNX module from rescaled float observations,
+            (B, D) or (B, H, W, C), to features (B, ...). One linear layer maps those to the
+            latent. For a pretrained function, see `methods.Frozen`.
         losses: changes to the objective, by name: a built-in term's weight (0 removes it), or a
             `Term` of your own.
         sweep: values to try for learning_rate, temperature, holdout, "losses.NAME" and the like.
@@ -77,12 +78,19 @@ def train(
         config: any other settings, by name; docs/reference.md lists them.
         out: a folder for the run. The same call resumes it. Without it, nothing is written.
         progress: show progress bars, if standard error is a terminal.
+        callback: called with a `Progress` after each chunk of updates, about 40 times a phase.
+        tensorboard: write each loss term into `out`/tensorboard. Needs the extra of that name.
 
     Raises:
         InputError: for bad data or settings, or if `out` holds something else.
+
+    Example:
+        >>> import gwm_jax as gwm
+        >>> run = gwm.train(gwm.World("passage").collect(), latent="S1", steps=50)
+        >>> run.metrics["test"]["hits_at_1"], run.metrics["no_change"]["hits_at_1"]
+        ([100.0], [0.0])
     """
     named = {
-        "model": model,
         "preset": preset,
         "seeds": seeds,
         "restarts": restarts,
@@ -93,88 +101,105 @@ def train(
         "stack": stack,
         "sweep": sweep,
     }
-    chosen, plugins = arguments.separate(latent, encoder, losses or {})
+    own, chosen = OwnParts.among(model, latent, encoder, losses)
     chosen = {**(config or {}), **chosen, **{k: v for k, v in named.items() if v is not None}}
     path = None if out is None else Path(out)
-    with prepare(data, chosen, plugins, progress) as setup:
-        if path and is_first_process():
-            folder.check(path, setup.record)
-        for line in summary.in_brief(data) if isinstance(data, Transitions) else ():
-            _LOG.info(line)
-        _announce(setup.record.config, setup.at(0).data)
-        plan = setup.plan()
-        writes = path if is_first_process() else None
-        with folder.claim(writes, setup.record) if writes else contextlib.nullcontext():
-            everyone = members(setup.record.config)
+    writes = path if is_first_process() else None
+    if tensorboard and summary_writer() and path is None:
+        raise InputError("tensorboard writes into the run's folder, so give out= too.")
+    is_format_1 = path is not None and folder.is_format_1(path)
+    with prepare(data, chosen, own, progress=progress, is_format_1=is_format_1) as setup:
+        if writes:
+            folder.check(writes, setup.record)
+        _announce(data, setup)
+        training, members = setup.training(), setup.settings.members
+        with (
+            folder.claim(writes, setup.record) if writes else contextlib.nullcontext(),
+            _observer(setup, callback, writes if tensorboard else None) as observe,
+        ):
             checkpoints = Checkpoints(path) if path else None
-            stacked, log = fit(
-                plan.phases,
-                plan.variables,
-                everyone,
-                checkpoints,
-                batch_devices=setup.record.config.batch_devices,
-                progress=progress,
-            )
-            del plan  # its tables can be large
-            last = setup.at(setup.rounds - 1)
-            models, metrics = _judge(setup, last, stacked, log)
+            stacked, log = fit(training, members, checkpoints, progress=progress, observe=observe)
+            del training  # its tables can be large
+            trained, metrics = _scored(setup, stacked, log)
             if writes:
-                tour = worlds.tour(data) if isinstance(data, World) else None
-                facts = summary.facts(data if isinstance(data, Transitions) else last.given)
-                _store(writes, setup.record.config, last, models, metrics, log, tour, facts)
-    return Run(dataclasses.asdict(setup.record.config), metrics, log, path, models)
+                _store(writes, data, setup, trained, metrics, log)
+    return Run(dict(setup.record.config), metrics, log, path, list(trained.models))
 
 
-def _judge(
-    setup: Setup, last: Round, stacked: Variables, log: Log
-) -> tuple[list[WorldModel], dict[str, Any]]:
+@contextlib.contextmanager
+def _observer(
+    setup: Setup, callback: Callable[[Progress], None] | None, board: Path | None
+) -> Iterator[Callable[[Chunk], None]]:
+    with contextlib.ExitStack() as stack:
+        callbacks = [callback] if callback else []
+        if board:
+            writer = tensorboard_writer(board / "tensorboard", setup.settings.members)
+            callbacks.append(stack.enter_context(writer))
+
+        def observe(chunk: Chunk) -> None:
+            entry = dict(chunk.entry)
+            where = [entry.pop(name) for name in ("phase", "step", "update")]
+            losses = {name: np.array(values, float) for name, values in entry.items()}
+            for each in callbacks:
+                each(Progress(*where, losses, lambda: setup.models(chunk.variables())))  # type: ignore[call-arg]
+
+        yield observe
+
+
+def _scored(setup: Setup, stacked: Variables, log: Log) -> tuple[Trained, Metrics]:
     """Each seed's best restart, and their metrics."""
-    config, every = setup.record.config, models_of(setup.record, setup.plugins, stacked)
-    metrics: dict[str, Any] = {"seeds": config.seed_numbers, "status": [], "restart": []}
+    members, every, trained = setup.settings.members, setup.models(stacked), setup.trained([])
+    metrics: Metrics = {"seeds": members.seed_numbers, "status": [], "restart": []}
     models = []
-    for number, (seed, split) in enumerate(zip(config.seed_numbers, last.splits, strict=True)):
-        first = number * config.restarts
-        restarts = every[first : first + config.restarts]
-        best, status = selection.choose(restarts, first, log, last.data, split.train)
+    for number, (seed, split) in enumerate(zip(trained.seeds, trained.splits, strict=True)):
+        first = number * members.restarts
+        restarts = every[first : first + members.restarts]
+        best, status = selection.choose(restarts, first, log, trained.data, split.train)
         if status != "ok":
             _LOG.warning("Seed %d %s. It still counts in every score.", seed, status)
         models.append(restarts[best])
         metrics["status"].append(status)
         metrics["restart"].append(best)
-    metrics["actions"] = last.data.actions.labels
-    metrics |= {"swept": config.swept} if config.sweep else {}
+    metrics["actions"] = trained.data.actions.labels
+    metrics |= {"swept": members.swept} if members.sweep else {}
     metrics |= {"discovery": setup.discovery} if setup.discovery else {}
-    return models, metrics | scores.measure(models, config, *last)
+    trained = trained._replace(models=models)
+    return trained, metrics | measure(setup.settings.method, trained)
 
 
 def _store(
     path: Path,
-    config: Config,
-    last: Round,
-    models: list[WorldModel],
-    metrics: dict[str, Any],
+    source: Transitions | World,
+    setup: Setup,
+    trained: Trained,
+    metrics: Metrics,
     log: Log,
-    tour: Transitions | None,
-    facts: list[tuple[str, str]],
 ) -> None:
     """Writes the results. metrics.json goes last, as it marks the run as finished."""
     from gwm_jax.report import page, sweeps  # matplotlib takes a second to import
 
-    if not (path / "model").exists():
-        kept = jax.tree.map(lambda *leaves: np.stack(leaves), *(m.variables for m in models))
-        save_tree(path / "model", kept)
-    tour = tour and as_seen(tour, config)
-    exhibit = page.Exhibit(models[0], last.given, last.data, last.splits[0], tour)
-    page.write(path, config, metrics, log, exhibit, facts)
-    if config.sweep:
+    weights.save(path, setup.record, trained.models)
+    if isinstance(source, World):
+        tour = worlds.tour(source)
+        trained = trained._replace(tour=tour and setup.settings.preprocess(tour))
+    is_drawable = metrics["status"][0] != "diverged"
+    pictures = setup.settings.method.pictures(trained) if is_drawable else []
+    facts = summary.facts(
+        source if isinstance(source, Transitions) else setup.at(setup.problem.rounds - 1)[0]
+    )
+    page.write(path, setup.record.config, metrics, log, pictures, facts)
+    if "swept" in metrics:
         sweeps.write(path, metrics)
     folder.write_json(path / "metrics.json", metrics)
 
 
-def _announce(config: Config, data: Indexed) -> None:
+def _announce(source: Transitions | World, setup: Setup) -> None:
+    for line in summary.in_brief(source) if isinstance(source, Transitions) else ():
+        _LOG.info(line)
+    data, settings = setup.problem.data, setup.settings
     _LOG.info(
         "%d transitions between %d distinct observations of shape %s; %d %s action%s.",
         *(len(data), len(data.states()), data.observations.shape, data.actions.width),
-        *(config.actions, "s" if data.actions.is_discrete else " dimensions"),
+        *(settings.actions, "s" if data.actions.is_discrete else " dimensions"),
     )
-    _LOG.info("Split: %s, with %g%% held out.", config.split, 100 * config.holdout)
+    _LOG.info("Split: %s, with %g%% held out.", settings.holdout.kind, 100 * settings.holdout.share)

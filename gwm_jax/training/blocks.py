@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from gwm_jax.data.table import padded
+from gwm_jax.data.dataset import padded
 
 _BLOCK = 256
 

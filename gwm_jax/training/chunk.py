@@ -10,19 +10,22 @@ import optax
 from jax.extend import core
 from jax.flatten_util import ravel_pytree
 from jax.sharding import PartitionSpec
+from jax.typing import ArrayLike
 
-from gwm_jax.training.devices import Layout
+from gwm_jax.training.devices import Placement
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 
 # XLA keeps to 256 bits unless told, even on a CPU with AVX-512. Other hardware ignores this.
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+Terms = dict[str, jax.Array]
+_Carry = tuple[optax.Params, optax.OptState, Variables]
 
 
 class State(NamedTuple):
     """All that changes in training. Keys are derived from the step, so they need no state."""
 
     variables: Variables
-    optimizer: Any
+    optimizer: optax.OptState
 
 
 def initial_state(phase: Phase, variables: Variables) -> State:
@@ -32,22 +35,22 @@ def initial_state(phase: Phase, variables: Variables) -> State:
 
 
 def compile_chunk(
-    phase: Phase, length: int, layout: Layout, state: State, keys: jax.Array, inputs: Inputs
-) -> Callable[..., tuple[State, Any]]:
+    phase: Phase, length: int, placement: Placement, state: State, keys: ArrayLike, inputs: Inputs
+) -> Callable[..., tuple[State, Terms]]:
     """A function that takes every member through steps `start` to `stop`, at most `length`.
 
     It maps (state, keys, inputs, start, stop) to the new state and each term's mean, (members,).
     """
-    scanned = _scan_of_updates(phase, length, layout)
+    scanned = _scan_of_updates(phase, length, placement)
     traced = scanned.trace(state, keys, inputs, np.int32(0), np.int32(length))
     if jax.default_backend() != "cpu" or not _has_convolution(traced.jaxpr.jaxpr):
         return scanned
     # Inside a loop, XLA's CPU kernel for a convolution's gradient is about 20 times slower.
-    single = _scan_of_updates(phase, 1, layout)
+    single = _scan_of_updates(phase, 1, placement)
 
     def stepwise(
         state: State, keys: jax.Array, inputs: Inputs, start: np.int32, stop: np.int32
-    ) -> tuple[State, Any]:
+    ) -> tuple[State, Terms]:
         each = []
         for step in np.arange(start, stop, dtype=np.int32):
             state, terms = jax.block_until_ready(single(state, keys, inputs, step, step + 1))
@@ -65,27 +68,29 @@ def _has_convolution(jaxpr: core.Jaxpr) -> bool:
     )
 
 
-def _scan_of_updates(phase: Phase, length: int, layout: Layout) -> jax.stages.Wrapped:
+def _scan_of_updates(phase: Phase, length: int, placement: Placement) -> jax.stages.Wrapped:
     def one_member(
         state: State, key: jax.Array, inputs: Inputs, start: jax.Array, stop: jax.Array
-    ) -> tuple[State, Any]:
+    ) -> tuple[State, Terms]:
         # As one vector, the optimiser is a few fused loops rather than a few for each array.
         flat, unflatten = _flatten_trained(phase, state.variables)
 
         def with_trained(flat: jax.Array, collections: Variables) -> Variables:
             return collections | {"params": state.variables["params"] | unflatten(flat)}
 
-        def loss(flat: jax.Array, collections: Variables, batch: Any, step: jax.Array) -> Any:
+        def loss(
+            flat: jax.Array, collections: Variables, batch: object, step: jax.Array
+        ) -> tuple[jax.Array, Outcome]:
             outcome = phase.loss(with_trained(flat, collections), batch, inputs, step / phase.steps)
             return outcome.total, outcome
 
-        def update(carry: Any, step_and_batch: Any) -> tuple[Any, Any]:
+        def update(carry: _Carry, step_and_batch: tuple[jax.Array, object]) -> tuple[_Carry, Terms]:
             (flat, optimizer, collections), (step, batch) = carry, step_and_batch
             outcome: Outcome
             gradient, outcome = jax.grad(loss, has_aux=True)(flat, collections, batch, step)
             change, optimizer = phase.optimizer.update(gradient, optimizer, flat)
-            if phase.rate_factor:
-                change *= phase.rate_factor(collections)
+            if (factor := phase.rate_factor(collections)) is not None:
+                change *= factor
             new = optax.apply_updates(flat, change), optimizer, collections | dict(outcome.carried)
             # Steps past `stop` are undone, so a short last chunk needs no second compilation.
             new = jax.tree.map(lambda new, old: jnp.where(step < stop, new, old), new, carry)
@@ -103,30 +108,30 @@ def _scan_of_updates(phase: Phase, length: int, layout: Layout) -> jax.stages.Wr
 
     def one_device(
         state: State, keys: jax.Array, inputs: Inputs, start: jax.Array, stop: jax.Array
-    ) -> tuple[State, Any]:
-        def member(mapped: Any) -> tuple[State, Any]:
+    ) -> tuple[State, Terms]:
+        def member(mapped: tuple[State, jax.Array, object]) -> tuple[State, Terms]:
             state, key, own = mapped
             key = jax.random.wrap_key_data(key, impl="threefry2x32")
             return one_member(state, key, Inputs(inputs.shared, own), start, stop)
 
-        axis = "members" if layout.mesh.shape["batch"] > 1 else None
+        axis = "members" if placement.mesh.shape["batch"] > 1 else None
         return jax.vmap(member, spmd_axis_name=axis)((state, keys, inputs.own))
 
-    def sharing_batches(*arguments: Any) -> tuple[State, Any]:
-        with jax.sharding.use_abstract_mesh(layout.mesh.abstract_mesh):
+    def sharing_batches(*arguments: Any) -> tuple[State, Terms]:
+        with jax.sharding.use_abstract_mesh(placement.mesh.abstract_mesh):
             return one_device(*arguments)
 
     split, whole = PartitionSpec("members"), PartitionSpec()
-    if layout.mesh.shape["batch"] > 1:
+    if placement.mesh.shape["batch"] > 1:
         return jax.jit(
             sharing_batches,
-            out_shardings=jax.NamedSharding(layout.mesh, split),
+            out_shardings=jax.NamedSharding(placement.mesh, split),
             compiler_options=_WIDE_VECTORS,
         )
     return jax.jit(
         jax.shard_map(
             one_device,
-            mesh=layout.mesh,
+            mesh=placement.mesh,
             in_specs=(split, split, Inputs(whole, split), whole, whole),
             out_specs=split,
             check_vma=False,
@@ -135,6 +140,8 @@ def _scan_of_updates(phase: Phase, length: int, layout: Layout) -> jax.stages.Wr
     )
 
 
-def _flatten_trained(phase: Phase, variables: Variables) -> tuple[jax.Array, Callable[..., Any]]:
+def _flatten_trained(
+    phase: Phase, variables: Variables
+) -> tuple[jax.Array, Callable[[jax.Array], Variables]]:
     params = variables["params"]
-    return ravel_pytree({name: params[name] for name in phase.trains if name in params})
+    return ravel_pytree({name: params[name] for name in phase.trains or params if name in params})

@@ -1,7 +1,6 @@
 """Where members and batches live: on the devices of one process, or of several."""
 
 import math
-from typing import Any
 
 import jax
 import numpy as np
@@ -9,10 +8,11 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from gwm_jax.errors import InputError
+from gwm_jax.training.members import Tree
 from gwm_jax.training.phase import Inputs
 
 
-class Layout:
+class Placement:
     """Spreads members evenly over groups of `batch_devices`, with copies as padding."""
 
     def __init__(self, members: int, batch_devices: int = 1) -> None:
@@ -30,11 +30,11 @@ class Layout:
         self.mesh = jax.sharding.Mesh(devices, ("members", "batch"), (AxisType.Auto,) * 2)
         self._rows = np.arange(each * groups) % members
 
-    def scatter(self, tree: Any) -> Any:
+    def scatter(self, tree: Tree) -> Tree:
         """Puts arrays with a leading axis of members on the devices."""
         return self._put(jax.tree.map(lambda leaf: np.asarray(leaf)[self._rows], tree), "members")
 
-    def gather(self, tree: Any) -> Any:
+    def gather(self, tree: Tree) -> Tree:
         """The inverse of `scatter`, as NumPy arrays in every process."""
         if jax.process_count() > 1:
             tree = multihost_utils.process_allgather(tree, tiled=True)
@@ -43,7 +43,7 @@ class Layout:
     def place(self, inputs: Inputs) -> Inputs:
         return Inputs(self._put(inputs.shared), self.scatter(inputs.own))
 
-    def _put(self, tree: Any, *axes: str) -> Any:
+    def _put(self, tree: Tree, *axes: str) -> Tree:
         sharding = NamedSharding(self.mesh, PartitionSpec(*axes))
         if jax.process_count() == 1:
             return jax.device_put(tree, sharding)

@@ -1,56 +1,58 @@
 """The one trainer: runs phases in chunks, and logs and checkpoints between them."""
 
+import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import tqdm
 
+from gwm_jax.progress import Bar
 from gwm_jax.training import chunk, devices
-from gwm_jax.training.checkpoints import Checkpoints, Log, json_numbers
-from gwm_jax.training.phase import Phase, Variables
+from gwm_jax.training.checkpoints import Checkpoint, Checkpoints, Log, json_numbers
+from gwm_jax.training.members import Members
+from gwm_jax.training.phase import Variables
+from gwm_jax.training.problem import Training
 
 CHECKPOINT_SECONDS = 10.0
 _CHUNKS = 40
 _LONGEST_CHUNK = 250
 
 
-def member_keys(members: Sequence[tuple[int, int]], stream: int) -> np.ndarray:
-    """Threefry key data (members, 2) that depends only on each (seed, restart) and `stream`."""
-    return np.stack([np.random.SeedSequence([*m, stream]).generate_state(2) for m in members])
+class Chunk(NamedTuple):
+    """What an observer is told after each stretch of updates."""
+
+    entry: dict[str, Any]  # the log's newest
+    variables: Callable[[], Variables]  # fetches every member's from the devices
 
 
 def fit(
-    phases: Sequence[Phase],
-    variables: Variables,
-    members: Sequence[tuple[int, int]],
+    training: Training,
+    members: Members,
     checkpoints: Checkpoints | None = None,
     *,
-    batch_devices: int = 1,
     progress: bool = False,
-    observe: Callable[[int, Variables], None] | None = None,
+    observe: Callable[[Chunk], None] = lambda _: None,
 ) -> tuple[Variables, Log]:
-    """Trains every member through `phases`, going on from the last checkpoint if there is one.
+    """Trains every member through the phases, going on from the last checkpoint if there is one.
 
     Members never exchange numbers, so one that diverges leaves the others unharmed.
 
     Args:
-        phases: run in order, each with a fresh optimiser.
-        variables: initial values, with a leading axis of members.
-        members: the (seed, restart) of each, from which its batches are drawn.
+        training: the initial variables, and phases to run in order, each with a fresh optimiser.
+        members: who trains. Each draws its batches by its own seed and restart.
         checkpoints: where to save and resume.
-        batch_devices: how many devices share one member's batch.
         progress: show a bar on standard error, if that is a terminal.
-        observe: called after each chunk, with the updates made and the variables.
+        observe: called after each chunk.
     """
-    layout = devices.Layout(len(members), batch_devices)
-    done, saved, log = checkpoints.latest() if checkpoints else (0, None, [])
-    variables = saved["variables"] if saved else variables
-    total, saved_at, before = sum(phase.steps for phase in phases), time.monotonic(), 0
-    with tqdm.tqdm(total=total, initial=done, unit="step", disable=not progress or None) as bar:
-        for number, phase in enumerate(phases, start=1):
+    placement = devices.Placement(len(members), members.batch_devices)
+    saved = checkpoints.latest(training.variables) if checkpoints else None
+    done, variables, _, log = saved or Checkpoint(0, training.variables, [], [])
+    total, saved_at, before = sum(p.steps for p in training.phases), time.monotonic(), 0
+    with Bar(total=total, initial=done, unit="step", disable=not progress or None) as bar:
+        for number, phase in enumerate(training.phases, start=1):
             first, before = before, before + phase.steps
             if done >= before:
                 continue
@@ -58,33 +60,35 @@ def fit(
             state = chunk.initial_state(phase, variables)
             if saved and done > first:
                 structure = jax.tree.structure(state.optimizer)
-                state = state._replace(optimizer=jax.tree.unflatten(structure, saved["optimizer"]))
+                state = state._replace(optimizer=jax.tree.unflatten(structure, saved.optimizer))
             period = phase.refresh_every or phase.steps
             length = math.ceil(period / _chunks_in(period, phase.steps))
-            state, keys = layout.scatter((state, member_keys(members, number)))
+            state, keys = placement.scatter((state, members.keys(number)))
             inputs, advance = None, None
             while done < before:
                 start = done - first
                 if inputs is None or start % period == 0:
-                    inputs = layout.place(phase.inputs(layout.gather(state.variables), start))
-                advance = advance or chunk.compile_chunk(phase, length, layout, state, keys, inputs)
+                    inputs = placement.place(phase.inputs(placement.gather(state.variables), start))
+                advance = advance or chunk.compile_chunk(
+                    phase, length, placement, state, keys, inputs
+                )
                 stop = min(start + length, (start // period + 1) * period, phase.steps)
                 state, terms = advance(state, keys, inputs, np.int32(start), np.int32(stop))
-                terms, done = layout.gather(terms), first + stop
+                terms, done = placement.gather(terms), first + stop
                 entry = {"phase": phase.name, "step": stop, "update": done}
                 log.append(entry | {name: json_numbers(value) for name, value in terms.items()})
                 bar.set_postfix(loss=f"{np.median(terms['total']):.4g}", refresh=False)
                 bar.update(stop - start)
-                if observe:
-                    observe(done, layout.gather(state.variables))
-                is_due = done == total or time.monotonic() - saved_at >= CHECKPOINT_SECONDS
+                # The chunk before the last is saved too, so that there is always one to go back to.
+                is_due = done + length >= total or time.monotonic() - saved_at >= CHECKPOINT_SECONDS
                 if checkpoints and devices.agreed(is_due):
-                    host = layout.gather(state)
-                    tree = {"variables": host.variables, "optimizer": jax.tree.leaves(host[1])}
+                    host = placement.gather(state)
                     if devices.is_first_process():
-                        checkpoints.save(done, tree, log)
+                        leaves = jax.tree.leaves(host.optimizer)
+                        checkpoints.save(Checkpoint(done, host.variables, leaves, log))
                     saved_at = time.monotonic()
-            variables = layout.gather(state.variables)
+                observe(Chunk(log[-1], functools.partial(placement.gather, state.variables)))
+            variables = placement.gather(state.variables)
     return variables, log
 
 

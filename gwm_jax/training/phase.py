@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import optax
@@ -11,29 +11,34 @@ import optax
 Variables = dict[str, Any]
 
 
-class Inputs(NamedTuple):
+_Shared = TypeVar("_Shared")
+_Own = TypeVar("_Own")
+_Batch = TypeVar("_Batch")
+
+
+class Inputs(NamedTuple, Generic[_Shared, _Own]):
     """The arrays that a phase reads. Its functions see one member's slice of `own`."""
 
-    shared: Any  # the same for every member, and stored once
-    own: Any  # with a leading axis of members
+    shared: _Shared  # the same for every member, and stored once
+    own: _Own  # with a leading axis of members
 
 
 class Outcome(NamedTuple):
     """The result of a loss on one batch."""
 
     total: jax.Array
-    terms: Mapping[str, jax.Array]  # scalars for the log
-    carried: Mapping[str, Any] = {}  # collections to replace, such as batch statistics
+    terms: Mapping[str, jax.Array] = {}  # scalars for the log
+    carried: Variables = {}  # noqa: RUF012  # collections to replace, such as batch statistics
 
 
-@dataclasses.dataclass(frozen=True)
-class Phase:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Phase(Generic[_Shared, _Own, _Batch]):
     """A stretch of training with one loss and one optimiser. Functions are for a single member.
 
     Attributes:
         name: for the log and the progress bar.
         steps: the exact number of updates.
-        trains: the entries of `variables["params"]` to update. The rest stay frozen.
+        trains: the entries of `variables["params"]` to update, or None for all.
         optimizer: applied to those entries as one flat vector.
         inputs: (all members' variables, step) to the arrays to read from that step on. It runs on
             the host and must give the same result when called again, as a resumed run does.
@@ -41,15 +46,15 @@ class Phase:
             numbers and leave gathering the observations to `loss`.
         loss: (variables, batch, inputs, share of the phase done) to an `Outcome`.
         refresh_every: call `inputs` again every so many steps. It must keep its shapes.
-        rate_factor: variables to a number that multiplies each update.
+        rate_factor: variables to a number that multiplies each update, or to None.
     """
 
     name: str
     steps: int
-    trains: tuple[str, ...]
+    trains: tuple[str, ...] | None = None
     optimizer: optax.GradientTransformation
-    inputs: Callable[[Variables, int], Inputs]
-    sample: Callable[[jax.Array, Inputs], Any]
-    loss: Callable[[Variables, Any, Inputs, jax.Array], Outcome]
+    inputs: Callable[[Variables, int], Inputs[_Shared, _Own]]
+    sample: Callable[[jax.Array, Inputs[_Shared, _Own]], _Batch]
+    loss: Callable[[Variables, _Batch, Inputs[_Shared, _Own], jax.Array], Outcome]
     refresh_every: int | None = None
-    rate_factor: Callable[[Variables], Any] | None = None
+    rate_factor: Callable[[Variables], jax.Array | None] = lambda _: None

@@ -5,6 +5,7 @@ import pytest
 from gwm_jax.cli import main, process
 
 
+@pytest.mark.slow
 def test_collect_train_and_evaluate(tmp_path, gwm_command):
     def run(line):
         return gwm_command(*line.split(), cwd=tmp_path)
@@ -35,6 +36,12 @@ def test_collect_train_and_evaluate(tmp_path, gwm_command):
         ("train --env=torus --losses=volume --out=run", "NAME=VALUE"),
         ("train --data=absent.npz --latent=S1 --out=run", "absent.npz"),
         ("train --data=absent.npz --size=3 --out=run", "goes with --env"),
+        ("train --env=torus --option=transitions=3 --out=run", "a flag of its own"),
+        ("train --env=torus --noconfig.nope --out=run", "no setting 'nope'"),
+        ("train --env=vizdoom --option=walls=3 --out=run", "option of the wrong kind"),
+        ("train --env=gimbal --option=sensor_seed=x --out=run", "give a number such as 0"),
+        ("collect --env=FrozenLake-v1 --option=map_name=9x9 --out=x", "9x9"),
+        ("inspect --data=. --columns=speed=v", "no role 'speed'"),
         ("collect --env=torus --out=.", "already exists"),
         ("evaluate --run=.", "is not a run"),
     ],

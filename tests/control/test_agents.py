@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.data.indexed import index
+from gwm_jax.control import scoring
+from gwm_jax.data.dataset import index
 from gwm_jax.data.splits import draw_split
-from gwm_jax.envs import tasks, trials
+from gwm_jax.envs import tasks
 
 TORUS = gwm.World("torus")
 
@@ -46,14 +47,14 @@ def test_the_planner_rearranges_objects_in_new_scenes(tmp_path):
 
 
 def test_a_way_into_the_goal_is_always_left_to_learn_from():
-    data = index(tasks.with_goal(TORUS).collect())
+    data = index(tasks.with_rewards(TORUS).collect())
     assert all(data.terminal[draw_split(data, "pairs", 0.8, s).train].any() for s in range(30))
 
 
 def test_the_true_pose_policy_crosses_the_real_room():
     world = gwm.World("vizdoom", resolution=8)
-    task = tasks.task(world)
-    results = trials.play(world, task._replace(trials=task.trials[:5]), task.oracle)
+    task = tasks.task_of(world)
+    results = scoring.play(task, task.trials()[:5], scoring.by_oracle(task.oracle))
     assert all(result.success and result.steps < 60 for result in results)
 
 

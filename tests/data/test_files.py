@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.data.indexed import index
+from gwm_jax.data.dataset import index
 
 
 def test_both_layouts_hold_the_same_transitions(tmp_path, lattice):

@@ -30,6 +30,7 @@ def test_episodes_come_in_numerical_order_and_stay_on_disk(library_file):
         np.testing.assert_array_equal(getattr(data, name), getattr(expected, name))
 
 
+@pytest.mark.slow
 def test_the_file_alone_trains_howm(library_file):
     run = gwm.train(gwm.load_data(library_file[0]), steps=2, config={"slot_steps": 2})
     assert (run.config["model"], run.config["split"], run.config["objects"]) == (

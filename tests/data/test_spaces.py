@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import gwm_jax as gwm
-from gwm_jax.data.indexed import index
+from gwm_jax.data.dataset import index
 from tests.data import worlds
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.data.indexed import index
+from gwm_jax.data.dataset import index
 from gwm_jax.data.splits import draw_split, infer_kind
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.data.indexed import index
+from gwm_jax.data.dataset import index
 from gwm_jax.data.splits import draw_split
 from gwm_jax.discovery.spectral import find_circles
 
@@ -41,3 +41,13 @@ def test_the_first_state_is_at_angle_zero(lattice, scale):
     data = index(gwm.Transitions(**lattice([6, 4])))
     modes = find_circles(scale * data.frames[:], data.source, data.target, data.action, 2, 2)
     np.testing.assert_allclose([mode.values[data.source[0]] for mode in modes], [1, 1], atol=1e-4)
+
+
+def test_a_thousand_actions_among_many_states_get_fewer_features(monkeypatch):
+    shapes, original = [], np.linalg.pinv
+    monkeypatch.setattr(
+        np.linalg, "pinv", lambda a, *r, **k: shapes.append(a.shape) or original(a, *r, **k)
+    )
+    source, action = np.random.default_rng(0).integers(600, size=3072), np.arange(3072) % 1024
+    find_circles(np.eye(600), source, (source + action) % 600, action, 1024, 1)
+    assert max(shapes) == (1024, 91, 91)

@@ -58,7 +58,7 @@ def test_the_bytes_do_not_depend_on_the_workers(tmp_path, gwm_command):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM"])
+@pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM", "SIGKILL", "engine killed", "server killed"])
 def test_nothing_is_left_behind(tmp_path, how, workers):
     flags = "--env=vizdoom", "--option=resolution=8", f"--workers={workers}", "--out=room.npz"
     parent = psutil.Popen(
@@ -80,11 +80,14 @@ def test_nothing_is_left_behind(tmp_path, how, workers):
     shared = {m.path for e in engines for m in e.memory_maps() if m.path.startswith("/dev/shm")}
     if how == "Ctrl-C":
         os.killpg(parent.pid, signal.SIGINT)
+    elif how.startswith("SIG"):
+        parent.send_signal(getattr(signal, how))
     else:
-        parent.terminate()
+        (engines[0] if how == "engine killed" else engines[0].parent()).kill()
     message = parent.communicate(timeout=60)[1]
     assert parent.returncode != 0
     assert "Traceback" not in message
+    assert ("engine stopped" in message) == how.endswith("killed")
     alive = psutil.wait_procs(family, timeout=10)[1]
     assert [p for p in alive if p.status() != psutil.STATUS_ZOMBIE] == []
     assert list(tmp_path.iterdir()) == []

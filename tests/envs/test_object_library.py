@@ -3,7 +3,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import gwm_jax as gwm
-from gwm_jax.data.indexed import index
+from gwm_jax.data.dataset import index
 from gwm_jax.data.splits import draw_split, infer_kind
 
 

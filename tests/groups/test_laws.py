@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import jaxlie
 import numpy as np
 import pytest
 
@@ -123,6 +124,38 @@ def test_gradients_are_finite_at_zero_distance_the_wrap_and_half_a_turn(group, m
     for gradient in jax.jit(jax.grad(total, (0, 1)))(raw, steps):
         assert gradient.dtype == jnp.float32
         assert jnp.isfinite(gradient).all()
+
+
+@every_latent
+def test_float32_gradients_of_a_move_match_float64_at_every_angle(group):
+    angles = np.append(np.logspace(-8, np.log10(3.14), 60), [0.4999, 0.5001])
+    rng = np.random.default_rng(0)
+    steps = rng.normal(size=(len(angles), group.step_size))
+    # Where a step turns or stretches, that part is small and the rest is not.
+    part = {"SE2": [2], "PlanarSE2()": [2], "SE3": [3, 4, 5], "Aff1": [0]}.get(
+        str(group), slice(None)
+    )
+    steps[:, part] *= (angles / np.linalg.norm(steps[:, part], axis=1))[:, None]
+    steps, point = steps.astype(np.float32), np.asarray(samples(group, 1, ())[0])
+
+    def gradients(dtype):
+        jacobian = jax.jacrev(lambda step: group.features(group.move(point.astype(dtype), step)))
+        return np.asarray(jax.jit(jax.vmap(jacobian))(steps.astype(dtype)))
+
+    single = gradients(np.float32)
+    with jax.enable_x64():
+        double = gradients(np.float64)
+    assert (single.dtype, double.dtype) == (np.float32, np.float64)
+    np.testing.assert_allclose(single, double, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 0.3, 1.0])
+def test_rigid_exponentials_match_jaxlies(scale):
+    step = scale * jax.random.normal(jax.random.key(0), (20, 6))
+    pose, flat = jaxlie.SE3.exp(step), jaxlie.SE2.exp(step[:, :3])
+    expected = jnp.hstack([pose.translation(), pose.rotation().as_matrix().reshape(20, 9)])
+    np.testing.assert_allclose(groups.SE3().exp(step), expected, atol=1e-5)
+    np.testing.assert_allclose(groups.SE2().exp(step[:, :3])[:, :2], flat.translation(), atol=1e-5)
 
 
 @pytest.mark.parametrize("spec", SPECS)

@@ -40,6 +40,40 @@ def test_a_model_passes_through_jit_vmap_and_grad(torus_run):
     assert gradient.any()
 
 
+def test_a_rollout_is_one_prediction_after_another(torus_run):
+    model, actions = torus_run.model(), np.random.default_rng(0).integers(2, size=(6, 3))
+    z = model.encode(DATA.obs[0])
+    path = model.rollout(z, actions)
+    np.testing.assert_allclose(jax.jit(model.rollout)(z, actions), path, atol=1e-5)
+    for action, expected in zip(actions, path, strict=True):
+        z = model.predict(z, action)
+        np.testing.assert_allclose(z, expected, atol=1e-5)
+    with pytest.raises(gwm.InputError, match="never saw the action 7"):
+        model.rollout(z, [0, 7])
+
+
+def test_a_prediction_can_be_looked_at(torus_run):
+    model = torus_run.model()
+    predicted = model.predict(model.encode(DATA.obs), DATA.action).reshape(5, 10, 2)
+    frames = gwm.nearest_frames(model, DATA, predicted, count=3)
+    assert frames.shape == (5, 10, 3, 10)
+    np.testing.assert_array_equal(frames[:, :, 0].reshape(50, 10), DATA.next_obs)
+
+
+@pytest.mark.parametrize(
+    ("latents", "actions", "message"),
+    [
+        ((3, 5), (3,), r"shape \(3, 5\), but each of this model's has shape \(2,\)"),
+        ((), (), r"shape \(\), but each"),
+        ((3, 2), (3, 1), r"\(3, 2\) do not go with actions of shape \(3, 1\)"),
+        ((3, 2), (4,), r"\(3, 2\) do not go with actions of shape \(4,\)"),
+    ],
+)
+def test_shapes_that_cannot_be_right_are_both_named(torus_run, latents, actions, message):
+    with pytest.raises(gwm.InputError, match=message):
+        torus_run.model().predict(np.zeros(latents), np.zeros(actions, int))
+
+
 def test_mistakes_are_named(torus_run):
     model = torus_run.model()
     with pytest.raises(gwm.InputError, match=r"trained on ones of shape \(10,\)"):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.data.indexed import index
+from gwm_jax.data.dataset import index
 from gwm_jax.data.stacking import stack_frames
 
 ORIGIN = np.array([420_000.0, 5_600_000.0])

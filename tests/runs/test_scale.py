@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.methods import group
+from gwm_jax.methods import group_phases
 from gwm_jax.training import chunk
 
 TORUS = gwm.World("torus")
@@ -87,8 +87,10 @@ def test_two_processes_match_one_and_their_run_opens_here(plain, tmp_path, batch
 
 
 def test_frames_past_the_limit_are_trained_on_in_windows(tmp_path, monkeypatch):
-    sizes, original = [], group.tabulate
-    monkeypatch.setattr(group, "tabulate", lambda *a: sizes.append(len(a[0])) or original(*a))
+    sizes, original = [], group_phases.preprocessed_copy
+    monkeypatch.setattr(
+        group_phases, "preprocessed_copy", lambda *a: sizes.append(len(a[0])) or original(*a)
+    )
     for name, array in gwm.World("zoom", transitions=6000).collect().arrays().items():
         np.save(tmp_path / name, array)
     config = {"window_megabytes": 0.4, "batch_size": 120}

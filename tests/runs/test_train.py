@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.data.indexed import index
+from gwm_jax.data.dataset import index
 from gwm_jax.data.splits import draw_split
 
 
@@ -121,6 +121,7 @@ def test_the_paper_preset_has_no_start_and_uses_the_penalty():
     ("options", "message"),
     [
         ({"latent": "S3"}, "unknown factor 'S3'"),
+        ({"latent": "T500"}, "^The latent has 500 factors, over the limit of 32"),
         ({"seeds": 0}, "seeds is 0"),
         ({"holdout": 1.0}, "holdout is 1.0"),
         ({"losses": {"volum": 1}}, "Unknown loss 'volum'"),

@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from gwm_jax.data import roles
+from gwm_jax.data.dataset import first_seen_ids
 from gwm_jax.data.files.stored import Arrays, Contents
-from gwm_jax.data.indexed import first_seen_ids
 from gwm_jax.data.layouts.assembly import assemble, reading_of, renamed, with_first_picture
 from gwm_jax.data.log import Log
 

@@ -1,12 +1,10 @@
 """The network that all object models share: slots, their latents, and a step for each slot."""
 
-from typing import Any, ClassVar
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from gwm_jax.models.encoders import Shrink
+from gwm_jax.models.encoders import Preprocess
 from gwm_jax.models.layers import Rescale
 from gwm_jax.models.network import Network
 from gwm_jax.models.objects.binding import ObjectsChoose, SlotsChoose
@@ -19,7 +17,7 @@ class ObjectNetwork(Network):
 
     Attributes:
         group: compares latents.
-        shrink: what frames go through first.
+        preprocess: what frames go through first.
         extractor: frames to slots.
         to_raw: a slot's contents to the raw form of its latent.
         binder: ties slots to library objects. Without one, slot n takes object n's action.
@@ -31,10 +29,8 @@ class ObjectNetwork(Network):
         is_pretrained: the extractor learns first, by reconstruction, and is then frozen.
     """
 
-    latent_rank: ClassVar[int] = 2
-
     group: AlignedSlots
-    shrink: Shrink
+    preprocess: Preprocess
     extractor: Extractor
     to_raw: nn.Module
     binder: SlotsChoose | ObjectsChoose | None
@@ -49,7 +45,7 @@ class ObjectNetwork(Network):
         self.rescale_obs = Rescale()
 
     def encode(self, obs: jax.Array) -> SlotLatent:
-        return self.latent(*self.extract(self.shrink(obs))[:2])
+        return self.latent(*self.extract(self.preprocess(obs))[:2])
 
     def predict(self, z: SlotLatent, action: jax.Array) -> SlotLatent:
         """The binding stays that of the encoded frame: a rollout is never realigned."""
@@ -66,21 +62,21 @@ class ObjectNetwork(Network):
     def code(self, action: jax.Array) -> jax.Array:
         return jnp.array(self.action_codes)[action]
 
-    def extract(self, shrunk: jax.Array, train: bool = False) -> Extracted:
-        return self.extractor(self.rescale_obs(shrunk), train)
+    def extract(self, preprocessed: jax.Array, train: bool = False) -> Extracted:
+        return self.extractor(self.rescale_obs(preprocessed), train)
 
     def masks(self, obs: jax.Array) -> jax.Array:
-        return self.extract(self.shrink(obs)).masks
+        return self.extract(self.preprocess(obs)).masks
 
-    def reconstruction(self, shrunk: jax.Array, key: jax.Array) -> jax.Array:
-        return self.extractor.loss(self.rescale_obs(shrunk), key)
+    def reconstruction(self, preprocessed: jax.Array, key: jax.Array) -> jax.Array:
+        return self.extractor.loss(self.rescale_obs(preprocessed), key)
 
     def latent(self, slots: jax.Array, presence: jax.Array) -> SlotLatent:
         space = self.group.slot.embedded()
         points = space.coordinates(space.from_raw(self.to_raw(slots)))
         return SlotLatent(points, None if self.binder is None else self.binder(slots, presence))
 
-    def __call__(self, obs: jax.Array, action: jax.Array) -> Any:
+    def __call__(self, obs: jax.Array, action: jax.Array) -> object:
         if self.is_pretrained:
-            self.reconstruction(self.shrink(obs), jax.random.key(0))
+            self.reconstruction(self.preprocess(obs), jax.random.key(0))
         return self.predict(self.encode(obs), action)

@@ -1,0 +1,136 @@
+"""Model-predictive control: sample plans, improve the best, and take one step of the winner."""
+
+import dataclasses
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gwm_jax.control.policy import LatentPolicy, Planner, Policy, successors
+from gwm_jax.data.dataset import Dataset
+from gwm_jax.errors import InputError
+from gwm_jax.evaluation.geometry import spread
+from gwm_jax.models.network import Latent
+from gwm_jax.models.world_model import WorldModel
+
+_SAMPLED_ACTIONS = 128
+_PLANS = 96
+_ELITES = 12
+_ROUNDS = 3
+_DETOUR_TEMPERATURE = 0.5  # in units of the longest step
+
+
+@dataclasses.dataclass(frozen=True)
+class MPC(Planner):
+    """At each step, improves 96 plans over 3 rounds, and takes the first action of the best.
+
+    A plan's cost is its closest approach to the goal in the latent. Continuous actions come from
+    128 of the data's.
+
+    Attributes:
+        horizon: the steps that a plan looks ahead.
+        detours: the share of steps that are random moves leaning towards the goal.
+
+    Example:
+        >>> import gwm_jax as gwm
+        >>> data = gwm.World("passage").collect()
+        >>> model = gwm.train(data, "S1", steps=50).model()
+        >>> policy = gwm.planner(model, data, using=gwm.control.MPC(horizon=5))
+    """
+
+    horizon: int = 20
+    detours: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.horizon < 1:
+            raise InputError(f"horizon is {self.horizon}; it must be at least 1.")
+
+    def policy(self, model: WorldModel, data: Dataset) -> Policy:
+        actions = model.actions
+        if actions.is_discrete:
+            stored = actions.stored()
+        else:
+            sample = data.action[spread(np.arange(len(data)), _SAMPLED_ACTIONS), : actions.width]
+            stored = sample.reshape(-1, *actions.shape)
+        canonical = np.arange(actions.width) if actions.is_discrete else actions.canonical(stored)
+        search = _Sampling(model, jnp.asarray(canonical), self.horizon, self.detours)
+        return LatentPolicy(search, jnp.asarray(stored))
+
+
+@flax.struct.dataclass
+class _Sampling:
+    """A plan is a sequence of rows of `actions`, made of stretches that repeat one of them."""
+
+    model: WorldModel
+    actions: jax.Array  # canonical: every discrete action, or a sample of continuous ones
+    horizon: int = flax.struct.field(pytree_node=False)
+    detours: float = flax.struct.field(pytree_node=False)  # the share of steps off the plan
+
+    def aim(self, goal: Latent) -> Latent:
+        return goal
+
+    def choose(self, key: jax.Array, z: Latent, goal: Latent) -> jax.Array:
+        after = successors(self.model, jax.tree.map(lambda leaf: leaf[None], z), self.actions)
+        planned = self._planned(key, z, after, goal)
+        if not self.detours:
+            return planned
+        return self._with_detours(jax.random.fold_in(key, 5), planned, z, after, goal)
+
+    def _with_detours(
+        self, key: jax.Array, planned: jax.Array, z: Latent, after: Latent, goal: Latent
+    ) -> jax.Array:
+        """At times, a random action that moves something, and is likelier if it nears the goal.
+
+        A move that the model wrongly expects to work would otherwise be tried for ever.
+        """
+        distance, (whether, which) = self.model.group.distance, jax.random.split(key)
+        effect, left = distance(after, z)[:, 0], distance(after, goal)[:, 0]
+        stride = effect.max() + 1e-12
+        odds = jnp.where(effect > 0.5 * stride, -left / (_DETOUR_TEMPERATURE * stride), -jnp.inf)
+        is_taken = (distance(z, goal) > 0.5 * stride) & jax.random.bernoulli(whether, self.detours)
+        return jnp.where(is_taken, jax.random.categorical(which, odds), planned)
+
+    def _planned(self, key: jax.Array, z: Latent, after: Latent, goal: Latent) -> jax.Array:
+        """The first step of the best plan. `after` is where each action leads from z."""
+        distance, time = self.model.group.distance, jnp.arange(self.horizon)[:, None]
+        start = jax.tree.map(lambda leaf: leaf[None], z)
+        # Actions that do nothing here, such as those of absent objects, are seldom worth a try.
+        effect = distance(after, z)[:, 0]
+        effect = jnp.minimum(effect, 0.1 * effect.max())
+        odds = jnp.log(effect + 0.01 * effect.max() + 1e-12)
+
+        def cost(plans: jax.Array) -> jax.Array:
+            def advance(z: Latent, rows: jax.Array) -> tuple[Latent, jax.Array]:
+                z = self.model.call("predict", z, self.actions[rows])
+                return z, distance(z, goal)
+
+            many = jax.tree.map(lambda leaf: jnp.repeat(leaf, _PLANS, axis=0), start)
+            # The nearest so far: what follows the closest approach is free, and sooner is better.
+            nearest = jax.lax.cummin(jax.lax.scan(advance, many, plans)[1])
+            return nearest[-1] + 0.25 * nearest.mean(axis=0)
+
+        def overwrite(key: jax.Array, plans: jax.Array) -> jax.Array:
+            """Gives one stretch of each plan a new action. Short and early ones are likelier."""
+            what, where = jax.random.split(key)
+            first, length = (self.horizon * jax.random.uniform(where, (2, _PLANS)) ** 2).astype(int)
+            is_new = (first <= time) & (time <= first + length)
+            return jnp.where(is_new, jax.random.categorical(what, odds, shape=(_PLANS,)), plans)
+
+        def improve(plans: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+            elites = plans[:, jnp.argsort(cost(plans))[:_ELITES]]
+            children = overwrite(key, jnp.tile(elites, _PLANS // _ELITES))
+            return children.at[:, :_ELITES].set(elites), elites[0, 0]
+
+        def greedy(z: Latent, _: None) -> tuple[Latent, jax.Array]:
+            after = successors(self.model, z, self.actions)
+            best = jnp.argmin(distance(after, goal)[:, 0])
+            return jax.tree.map(lambda leaf: leaf[best], after), best
+
+        first, *others = jax.random.split(key, 5)
+        plans = jnp.tile(jax.random.categorical(first, odds, shape=(_PLANS,)), (self.horizon, 1))
+        for each in others[:-1]:
+            plans = overwrite(each, plans)
+        # Random plans seldom end exactly at a goal that is near, and a greedy one does.
+        plans = plans.at[:, 0].set(jax.lax.scan(greedy, start, length=self.horizon)[1])
+        return jax.lax.scan(improve, plans, jax.random.split(others[-1], _ROUNDS))[1][-1]

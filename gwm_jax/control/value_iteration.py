@@ -1,0 +1,154 @@
+"""Planning by value iteration over a finite set of latent points."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Self
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gwm_jax.control.policy import LatentPolicy, Planner, Policy, successors
+from gwm_jax.data.dataset import Dataset
+from gwm_jax.errors import InputError
+from gwm_jax.evaluation import geometry, scoring
+from gwm_jax.models.world_model import WorldModel
+from gwm_jax.training.blocks import in_blocks
+
+MAX_PROTOTYPES = 5000
+_GROWTH_ROUNDS = 2
+# PRAE's published planner.
+_PRAE_PROTOTYPES = 1024
+_PRAE_TEMPERATURE = 0.01
+_PRAE_DISCOUNT = 0.9
+_PRAE_SWEEPS = 150  # published: 500, but the rest would move Q by under a hundredth of a tie
+_PRAE_TIE = 1.4e-4
+
+
+@dataclasses.dataclass(frozen=True)
+class ValueIteration(Planner):
+    """Shortest paths over the latents of up to 5,000 recorded states, by the model's predictions.
+
+    It adds the states that the model predicts in the gaps of the data. Actions must be discrete.
+
+    Example:
+        >>> import gwm_jax as gwm
+        >>> data = gwm.World("passage").collect()
+        >>> model = gwm.train(data, "S1", steps=50).model()
+        >>> policy = gwm.planner(model, data, using=gwm.control.ValueIteration())
+    """
+
+    def policy(self, model: WorldModel, data: Dataset) -> Policy:
+        search = _ShortestPath.over(model, _prototypes(model, data))
+        return LatentPolicy(search, jnp.asarray(model.actions.stored()))
+
+
+@dataclasses.dataclass(frozen=True)
+class SoftValueIteration(Planner):
+    """The planner of van der Pol et al. 2020: soft transitions, and a reward of 1 at the goal."""
+
+    def policy(self, model: WorldModel, data: Dataset) -> Policy:
+        points = np.random.default_rng(0).permutation(_prototypes(model, data))[:_PRAE_PROTOTYPES]
+        return LatentPolicy(
+            _SoftMdp(model, jnp.asarray(points)), jnp.asarray(model.actions.stored())
+        )
+
+
+def _prototypes(model: WorldModel, data: Dataset) -> np.ndarray:
+    z = scoring.encode_frames(model, data, geometry.spread(data.states(), MAX_PROTOTYPES))
+    if not model.actions.is_discrete or not isinstance(z, np.ndarray):
+        raise InputError(
+            "Value iteration needs discrete actions, and one point as a latent. Use MPC."
+        )
+    return z
+
+
+@flax.struct.dataclass
+class _ShortestPath:
+    """Each prediction is snapped to the nearest prototype, so errors never add up along a plan."""
+
+    model: WorldModel
+    points: jax.Array  # (P, D)
+    following: jax.Array  # (A, P) the prototype that each action leads to
+
+    @classmethod
+    def over(cls, model: WorldModel, seen: np.ndarray) -> Self:
+        """The latents `seen`, and those that the model predicts in the gaps between them."""
+        actions, points = jnp.arange(model.actions.width), seen
+        spacing = np.median(_distances(model, seen, seen, lambda d: jnp.sort(d)[:, 1 % len(seen)]))
+        for _ in range(_GROWTH_ROUNDS):
+            new = np.concatenate(successors(model, points, actions))
+            new = new[_distances(model, new, points, lambda d: d.min(axis=1)) > 0.6 * spacing]
+            new = new[: len(seen)]
+            if len(new):
+                first_near = _distances(
+                    model, new, new, lambda d: jnp.argmax(d <= 0.6 * spacing, 1)
+                )
+                points = np.concatenate([points, new[first_near == np.arange(len(new))]])
+        after = np.concatenate(successors(model, points, actions))
+        following = _distances(model, after, points, lambda d: d.argmin(axis=1))
+        return cls(model, jnp.asarray(points), jnp.asarray(following).reshape(len(actions), -1))
+
+    def aim(self, goal: jax.Array) -> jax.Array:
+        """The steps (P,) from each prototype to the goal."""
+        to_goal, count = self.model.group.distance(self.points, goal), len(self.points)
+        # A point with no path to the goal heads for the nearest that it can reach.
+        steps = jnp.where(to_goal == to_goal.min(), 0, count * (1 + to_goal))
+
+        def sweep(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            better = jnp.minimum(state[0], 1 + state[0][self.following].min(axis=0))
+            return better, jnp.any(better < state[0])
+
+        return jax.lax.while_loop(lambda state: state[1], sweep, (steps, jnp.array(True)))[0]
+
+    def choose(self, key: jax.Array, z: jax.Array, aim: jax.Array) -> jax.Array:
+        cost = aim[self.following[:, self.model.group.distance(self.points, z).argmin()]]
+        return jnp.argmin(cost + 0.5 * jax.random.uniform(key, cost.shape))
+
+
+def _distances(
+    model: WorldModel, a: np.ndarray, b: np.ndarray, reduce: Callable[[jax.Array], jax.Array]
+) -> np.ndarray:
+    return in_blocks(jax.jit(lambda block: reduce(model.group.pairwise_distance(block, b))), a)
+
+
+@flax.struct.dataclass
+class _SoftMdp:
+    model: WorldModel
+    points: jax.Array  # (P, D)
+
+    def aim(self, goal: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The prototypes with the goal, which of them are in use, and their Q (A, P + 1)."""
+
+        def logits(latents: jax.Array, targets: jax.Array) -> jax.Array:
+            """Of each action taking each of the latents to each target, (A, latents, targets)."""
+            after = successors(self.model, latents, jnp.arange(self.model.actions.width))
+            squared = jax.vmap(lambda a: group.pairwise_distance(a, targets, "squared"))(after)
+            return -squared / (2 * _PRAE_TEMPERATURE)
+
+        group = self.model.group
+        # The goal is one more prototype, unless it repeats one. Its row and column are kept apart
+        # from the rest, so that a batch of goals shares one matrix.
+        is_goal = group.distance(self.points, goal, "squared") <= 2e-8
+        points = jnp.vstack([self.points, goal])
+        reward = jnp.append(is_goal, ~is_goal.any()).astype(goal.dtype)
+        is_used = jnp.append(jnp.ones_like(is_goal), ~is_goal.any())
+        among = logits(self.points, self.points)
+        odds = logits(self.points, goal[None])[..., 0] - jax.nn.logsumexp(among, axis=-1)
+        into_goal = is_used[-1] * jax.nn.sigmoid(odds)
+        from_goal = jax.nn.softmax(logits(goal[None], points), where=is_used)
+        among = jax.nn.softmax(among)
+
+        def sweep(_: int, q: jax.Array) -> jax.Array:
+            value = q.max(axis=0)
+            expected = (1 - into_goal) * (among @ value[:-1]) + into_goal * value[-1]
+            return reward + _PRAE_DISCOUNT * jnp.hstack([expected, from_goal @ value])
+
+        q = jax.lax.fori_loop(0, _PRAE_SWEEPS, sweep, jnp.zeros((len(among), len(points))))
+        return points, is_used, q
+
+    def choose(self, key: jax.Array, z: jax.Array, aim: tuple[jax.Array, ...]) -> jax.Array:
+        points, is_used, q = aim
+        q = q[:, jnp.where(is_used, self.model.group.distance(points, z), jnp.inf).argmin()]
+        return jnp.argmax((q >= q.max() - _PRAE_TIE) + 0.5 * jax.random.uniform(key, q.shape))

@@ -1,0 +1,40 @@
+"""The constants of a `Rescale` layer, from the frames that training rows touch."""
+
+import math
+
+import numpy as np
+
+from gwm_jax.data.dataset import Dataset
+
+_IMAGE_SAMPLE = 2048
+
+
+def centred(table: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Zero mean. Features in any units get a range of 1, which one-hot features already have."""
+    x = _sample(table, rows)
+    if x.ndim == 2:
+        return of_vectors(x)
+    # One scale for all channels keeps a nearly constant one from being blown up.
+    centre = x.mean(axis=(0, 1, 2))
+    return _constants(centre, np.full(centre.shape, (x - centre).std()))
+
+
+def of_vectors(x: np.ndarray) -> dict[str, np.ndarray]:
+    return _constants(x.mean(axis=0), np.ptp(x, axis=0))
+
+
+def unit_range(table: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Each feature or channel from 0 to 1."""
+    x = _sample(table, rows).reshape(-1, table.frames.shape[-1])
+    return _constants(x.min(axis=0), np.ptp(x, axis=0))
+
+
+def _sample(table: Dataset, rows: np.ndarray) -> np.ndarray:
+    seen = table.states(rows)
+    stride = math.ceil(len(seen) / _IMAGE_SAMPLE) if len(table.frames.shape) == 4 else 1
+    return table.frames[seen[::stride]].astype(np.float64)
+
+
+def _constants(centre: np.ndarray, scale: np.ndarray) -> dict[str, np.ndarray]:
+    gain = 1 / np.where(scale > 0, scale, np.inf)
+    return {"centre": centre.astype(np.float32), "gain": gain.astype(np.float32)}

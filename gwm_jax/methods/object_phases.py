@@ -1,0 +1,206 @@
+"""Training the object models: slots by reconstruction, if they have that stage, then dynamics."""
+
+import dataclasses
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gwm_jax import losses
+from gwm_jax.data.dataset import Dataset
+from gwm_jax.errors import InputError
+from gwm_jax.groups import Euclidean
+from gwm_jax.methods.objective import Objective
+from gwm_jax.methods.segments import Segments, Windows, frames_within, read_segments
+from gwm_jax.models.objects.binding import SlotsChoose
+from gwm_jax.models.objects.network import ObjectNetwork
+from gwm_jax.training.blocks import in_blocks
+from gwm_jax.training.devices import over_devices
+from gwm_jax.training.members import of_member
+from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
+from gwm_jax.training.problem import Problem, Training
+
+if TYPE_CHECKING:
+    from gwm_jax.methods.objects import CswmN
+
+SEGMENT = 10
+_SHARD_MEGABYTES = 150  # of frames, for each member
+_EPOCHS_PER_SHARD = 4
+_MAX_CACHED_FRAMES = 60_000
+_STATISTICS_FRAMES = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class SlotTraining:
+    """The slot encoder's own stage, in which it learns by reconstruction."""
+
+    steps: int = 100
+    batch_size: int = 8
+    learning_rate: float = 0.2
+
+
+def training(method: "CswmN", network: ObjectNetwork, problem: Problem) -> Training:
+    phases = [_main_phase(method, network, problem)]
+    if network.is_pretrained and method.slot_training.steps:
+        phases.insert(0, _slots_phase(method, network, problem))
+    variables = problem.initial_variables(network)
+    constants = [_constants(network, problem.data, rows) for rows in problem.train]
+    for name, value in problem.members.stack(constants).items():
+        if name in variables["constants"]:
+            variables["constants"][name] = value
+    return Training(variables, phases)
+
+
+def _frames(network: ObjectNetwork, data: Dataset, rows: np.ndarray) -> np.ndarray:
+    frames = data.observations.canonical(data.frames[data.source[rows]])
+    return np.asarray(network.preprocess(jnp.asarray(frames)))
+
+
+def _constants(network: ObjectNetwork, data: Dataset, rows: np.ndarray) -> Variables:
+    """The range of the pixels, and the background: what they mostly are."""
+    rows = np.random.default_rng(0).choice(rows, _STATISTICS_FRAMES)
+    frames = _frames(network, data, rows).astype(np.float32)
+    low, gain = frames.min(), 1 / (np.ptp(frames) or np.float32(1))
+    frames = (frames - low) * gain
+    background, channels = np.median(frames, axis=0), np.ones(frames.shape[-1], np.float32)
+    noise = np.median(np.abs(frames - background).max(axis=-1))
+    return {
+        "rescale_obs": {"centre": low * channels, "gain": gain * channels},
+        "extractor": {"background": background, "tolerance": np.float32(0.02 + 4 * noise)},
+    }
+
+
+def _slots_phase(method: "CswmN", network: ObjectNetwork, problem: Problem) -> Phase:
+    data, train = problem.at(0)
+    steps, batch_size = method.slot_training.steps, method.slot_training.batch_size
+    count = min(frames_within(data, _SHARD_MEGABYTES), steps * batch_size, *map(len, train))
+
+    def inputs(_: Variables, step: int) -> Inputs:
+        rows = [np.random.default_rng(step).choice(own, count, replace=False) for own in train]
+        return Inputs((), problem.members.stack([_frames(network, data, own) for own in rows]))
+
+    def loss(variables: Variables, key: jax.Array, inputs: Inputs, _: jax.Array) -> Outcome:
+        which, noise = jax.random.split(key)
+        frames = inputs.own[jax.random.randint(which, (batch_size,), 0, count)]
+        value, carried = network.apply(
+            variables, frames, noise, method="reconstruction", mutable=_statistics(variables)
+        )
+        return Outcome(value, {}, dict(carried))
+
+    rate = method.slot_training.learning_rate
+    optimizer = dataclasses.replace(
+        method.optimizer, learning_rate=rate, warmup=0.1, weight_decay=0.0
+    )
+    return Phase(
+        name="slots",
+        steps=steps,
+        trains=("extractor",),
+        optimizer=optimizer.over(steps),
+        inputs=inputs,
+        sample=lambda key, _: key,
+        loss=loss,
+        refresh_every=min(steps, math.ceil(_EPOCHS_PER_SHARD * count / batch_size)),
+    )
+
+
+def _statistics(variables: Variables) -> list[str]:
+    return [name for name in variables if name == "batch_stats"]
+
+
+def _main_phase(method: "CswmN", network: ObjectNetwork, problem: Problem) -> Phase:
+    data, train = problem.at(0)
+    terms = method.objective.terms({}, True, without=["binding"])
+    if not terms or terms.keys() & {"rollout", "disentanglement", "reward", "termination"}:
+        raise InputError(
+            "Object models take transition, hinge, infonce, entropy and volume losses."
+        )
+    if "binding" in method.objective.losses and not isinstance(network.binder, SlotsChoose):
+        raise InputError("The loss 'binding' is for howm's default binding. Give it the weight 0.")
+    length = data.longest_run(train, SEGMENT, share=0.09)
+    horizon = min(method.horizon, length)
+    starts = [data.segment_starts(rows, length) for rows in train]
+    # Frozen slots are small and are computed once. Frames come in shards.
+    room = _MAX_CACHED_FRAMES if network.is_pretrained else frames_within(data, _SHARD_MEGABYTES)
+    room = min(room, method.steps * method.batch_size * (length + 1))
+    count = min(math.ceil(room / (length + 1)), *map(len, starts))
+    extract = jax.jit(
+        lambda v, obs: network.apply(v, network.preprocess(obs), method="extract")[:2]
+    )
+
+    def inputs(variables: Variables, step: int) -> Inputs:
+        own = []
+        for member, (seed, _) in enumerate(problem.members.identities):
+            prepare: Any = lambda obs: np.asarray(network.preprocess(obs))  # noqa: E731
+            if network.is_pretrained:
+                frozen = jax.device_put(of_member(variables, member))
+                prepare = functools.partial(in_blocks, functools.partial(extract, frozen))
+            rng = np.random.default_rng([seed, step])
+            chosen = rng.choice(starts[member // problem.members.restarts], count, replace=False)
+            own.append(read_segments(data, chosen, length, prepare))
+        return Inputs((), jax.tree.map(lambda *leaves: np.stack(leaves), *own))
+
+    def loss(
+        variables: Variables, batch: Windows, inputs: Inputs[tuple[()], Segments], _: jax.Array
+    ) -> Outcome:
+        frames, action = inputs.own.gather(jax.tree.map(over_devices, batch), horizon)
+        (total, values), carried = network.apply(
+            variables,
+            frames,
+            action,
+            method=lambda bound, *arrays: _objective(method.objective, bound, *arrays),
+            mutable=[] if network.is_pretrained else _statistics(variables),
+        )
+        return Outcome(total, values, dict(carried))
+
+    is_whole = network.is_pretrained or all(count == len(own) for own in starts)
+    steps_per_shard = math.ceil(_EPOCHS_PER_SHARD * count * length / method.batch_size)
+    return Phase(
+        name="main",
+        steps=method.steps,
+        trains=("to_raw", "binder", "step") + ("extractor",) * (not network.is_pretrained),
+        optimizer=method.optimizer.over(method.steps),
+        inputs=inputs,
+        sample=lambda key, inputs: inputs.own.draw(
+            key, method.batch_size, horizon, method.negatives
+        ),
+        loss=loss,
+        refresh_every=None if is_whole else min(method.steps, steps_per_shard),
+        rate_factor=method.optimizer.rate_factor,
+    )
+
+
+def _objective(
+    objective: Objective, network: Any, frames: Any, action: jax.Array
+) -> tuple[jax.Array, dict[str, jax.Array]]:
+    """The aligned loss. Every frame, the negative too, is lifted by its own binding."""
+    horizon, count = action.shape
+    terms = objective.terms(network.variables, True, without=["binding"])
+    flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), frames)
+    slots, presence = flat if network.is_pretrained else network.extract(flat, True)[:2]
+    latents = network.latent(slots, presence)
+    z, *targets, negative = (
+        jax.tree.map(lambda leaf, at=at: leaf[at * count : (at + 1) * count], latents)
+        for at in range(horizon + 2)
+    )
+    predictions = [z]
+    for taken in action:
+        predictions.append(network.predict(predictions[-1], taken))
+    space = network.group
+    batch = losses.Latents(
+        z=jnp.tile(space.flat(z, z), (horizon, 1)),
+        z_next=jnp.vstack([space.flat(target, z) for target in targets]),
+        predicted=jnp.vstack([space.flat(each, each) for each in predictions[1:]]),
+        action=action.ravel(),
+        negative=jnp.tile(space.flat(negative, z), (horizon, 1)),
+    )
+    total, values = losses.weighted_sum(terms, Euclidean(batch.z.shape[1]), batch)
+    if "binding" in objective.losses:
+        before, after = slots[:count], slots[count : 2 * count]
+        named = network.code(action[0]) // network.per_object
+        log_identity = network.binder.log_identity(slots)[:count]
+        values["binding"] = jnp.mean(losses.binding(log_identity, before, after, named))
+        total += objective.weights(network.variables)["binding"] * values["binding"]
+    return total, values

@@ -1,0 +1,171 @@
+"""Spectral initialisation: what the group model takes from the data before its main phase."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from gwm_jax.data import scaling
+from gwm_jax.data.dataset import Dataset
+from gwm_jax.data.formats import ActionFormat
+from gwm_jax.discovery.circles import action_gain
+from gwm_jax.discovery.modes import EXACT
+from gwm_jax.errors import InputError
+from gwm_jax.layout import spectral_init
+from gwm_jax.layout.spectral_init import Layout
+from gwm_jax.models.group_network import GroupNetwork
+from gwm_jax.training.members import Members
+from gwm_jax.training.optimizers import Optimizer
+from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
+from gwm_jax.training.samplers import Pool, pools
+
+_LOG = logging.getLogger(__name__)
+_BATCH = 128
+
+
+class _Targets(NamedTuple):
+    frames: Pool  # those that have a place
+    place: np.ndarray
+    is_fitted: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class SpectralInit:
+    """Finds the circles by linear algebra, and fits the encoder to them for some `steps`.
+
+    Attributes:
+        steps: 0 leaves everything to a random start.
+        constant_turns: keep a turn as it was found, even if it is inexact.
+        read_rings: read an angle off observations that hold its cosine and sine.
+    """
+
+    steps: int = 200
+    constant_turns: bool = False
+    read_rings: bool = False
+
+    def layouts(
+        self, network: GroupNetwork, table: Dataset, train: Sequence[np.ndarray], moves: np.ndarray
+    ) -> list[Layout]:
+        """Each seed's, from its training rows alone."""
+        group, wanted = network.group, len(spectral_init.circle_steps(network.group))
+        if not self.steps or not wanted:
+            return [spectral_init.blank(group, table, moves)] * len(train)
+        distinct = {rows.tobytes(): rows for rows in train}  # a sweep's seeds share their splits
+        found = {
+            key: spectral_init.find(group, table, rows, moves, self.read_rings)
+            for key, rows in distinct.items()
+        }
+        layouts = [found[rows.tobytes()] for rows in train]
+        counts = [each.is_found.sum() + each.readout.any(axis=0).sum() // 2 for each in layouts]
+        if short := sum(count < wanted for count in counts):
+            _LOG.warning(
+                "For %d of %d seeds the data shows fewer circles than the latent's %d. The rest "
+                "start at random; check the latent, or add --restarts.",
+                *(short, len(layouts), wanted),
+            )
+        return layouts
+
+    def constants(self, table: Dataset, rows: np.ndarray, found: Layout) -> Variables:
+        """One seed's values for the network's "constants" collection."""
+        turns = (found.steps != 0).any(axis=1)
+        step = {
+            "start": found.steps,
+            "moves": found.moves,
+            # Unless every action turns, a turn is most readable if it leaves the rest alone.
+            "rests": np.outer(turns & ~turns.all(), ~found.is_found),
+            # InfoNCE gains by stretching a turn, so one that the data has pinned down is kept.
+            "learns": ~((found.residual < EXACT) | (found.is_found & self.constant_turns)),
+        }
+        values = {"rescale_obs": scaling.centred(table, rows), "step": step}
+        if self.read_rings:
+            # The network reads the rescaled vector.
+            centre, gain = (values["rescale_obs"][name] for name in ("centre", "gain"))
+            weights = found.readout[:-1] / np.where(gain > 0, gain, np.inf)[:, None]
+            bias = found.readout[-1] + centre @ found.readout[:-1]
+            values["readout"] = {"weights": weights, "bias": bias}
+        if not table.actions.is_discrete:
+            gain = action_gain(table.actions.amounts(table.action[rows]))
+            values["rescale_action"] = {"centre": 0 * gain, "gain": gain}
+        return jax.tree.map(lambda leaf: leaf.astype(np.float32), values)
+
+    def phase(
+        self,
+        network: GroupNetwork,
+        optimizer: Optimizer,
+        members: Members,
+        table: Dataset,
+        train: Sequence[np.ndarray],
+        layouts: Sequence[Layout],
+    ) -> Phase[Dataset, _Targets, tuple[jax.Array, jax.Array]]:
+        """Fits the encoder's circles to the phases of the modes."""
+        space, is_embedded = network.space, network.space == network.group.embedded()
+        known = [
+            np.intersect1d(table.states(rows), np.flatnonzero(found.is_placed))
+            for rows, found in zip(train, layouts, strict=True)
+        ]
+        targets = [
+            _Targets(pool, found.place, found.is_fitted if is_embedded else _angles(network, found))
+            for pool, found in zip(pools(known), layouts, strict=True)
+        ]
+
+        def loss(
+            variables: Variables,
+            batch: tuple[jax.Array, jax.Array],
+            inputs: Inputs[Dataset, _Targets],
+            _: jax.Array,
+        ) -> Outcome:
+            (rows, key), own = batch, inputs.own
+            obs = jnp.asarray(inputs.shared.frames[rows])
+            point, carried = network.training_points(variables, obs, 0.0, key)
+            target = space.exp(jnp.asarray(own.place[rows]))
+            target = jnp.where(own.is_fitted, target, jax.lax.stop_gradient(point))
+            return Outcome(jnp.mean(space.distance(point, target, "squared")), {}, carried)
+
+        return Phase(
+            name="spectral",
+            steps=self.steps,
+            trains=("encoder", "to_raw"),
+            optimizer=optax.adam(optimizer.learning_rate),
+            inputs=lambda *_: Inputs(table, members.stack(targets)),
+            sample=lambda key, x: (x.own.frames.draw(key, _BATCH), jax.random.fold_in(key, 1)),
+            loss=loss,
+            rate_factor=optimizer.rate_factor,
+        )
+
+
+def parse_moves(text: str, actions: ActionFormat, step_size: int) -> np.ndarray:
+    """(A, step_size) from text such as "0:1,2 1:0": action 0 moves only coordinates 1 and 2."""
+    moves = np.ones((actions.width, step_size), bool)
+    for entry in filter(None, re.split(r"[\s;]+", text)):
+        label, colon, listed = entry.partition(":")
+        coordinates = [name for name in listed.split(",") if name]
+        if (
+            not colon
+            or label not in actions.labels
+            or set(coordinates) - set(map(str, range(step_size)))
+        ):
+            raise InputError(
+                f"moves has the entry {entry!r}. Write ACTION:COORDINATE,... with an action from "
+                f"{', '.join(actions.labels)} and coordinates from 0 to {step_size - 1}."
+            )
+        moves[actions.labels.index(label)] = np.isin(range(step_size), list(map(int, coordinates)))
+    if not moves.any(axis=0).all():
+        raise InputError(
+            f"moves={text!r} freezes coordinate {np.argmin(moves.any(axis=0))} for every action. "
+            "Let one move it, or use a smaller latent."
+        )
+    return moves
+
+
+def _angles(network: GroupNetwork, found: Layout) -> np.ndarray:
+    """The coordinates of a point that the start decides, where each circle is one angle."""
+    fitted = np.zeros(network.space.size, bool)
+    wraps = [period is not None for period in network.space.periods]
+    fitted[wraps] = found.is_found[spectral_init.circle_steps(network.group)]
+    return fitted
