@@ -74,7 +74,7 @@ def test_help_and_collectors_never_load_jax(tmp_path, gwm_command, line):
 def test_the_library_leaves_the_process_as_it_was(tmp_path):
     script = """
 import logging, multiprocessing, os, pickle, random, signal, sys, threading
-import jax, matplotlib, numpy as np
+import flax.linen, jax, matplotlib, numpy as np
 
 def state():
     return (

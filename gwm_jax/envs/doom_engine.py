@@ -14,6 +14,7 @@ import numpy as np
 # The shell outlives the server, however that ends, and takes the engine with it.
 _REAPER = ["sh", "-c", 'exec 3>&2 2>/dev/null; "$@" 2>&3; kill -KILL 0', "sh"]
 _SHARED_MEMORY = Path("/dev/shm")
+Commands = list[tuple[str | float, ...]]  # of `doom_server`
 
 
 class Engine:
@@ -33,13 +34,17 @@ class Engine:
             start_new_session=True,
         )
 
-    def run(self, *commands: tuple[str | float, ...]) -> tuple[np.ndarray, list[float]]:
-        """The frame and the (x, y, heading in degrees) after these commands of `doom_server`."""
-        requests, answers = self._server.stdin, self._server.stdout
-        assert requests is not None and answers is not None
+    def run(self, steps: list[Commands]) -> list[tuple[np.ndarray, list[float]]]:
+        """The frame and the (x, y, heading in degrees) after each step's commands."""
+        assert self._server.stdin is not None
         with contextlib.suppress(BrokenPipeError):
-            requests.write(json.dumps(commands).encode() + b"\n")
-            requests.flush()
+            self._server.stdin.write(json.dumps(steps).encode() + b"\n")
+            self._server.stdin.flush()
+        return [self._answer() for _ in steps]
+
+    def _answer(self) -> tuple[np.ndarray, list[float]]:
+        answers = self._server.stdout
+        assert answers is not None
         answer = json.loads(answers.readline() or '"it was killed, or did not answer."')
         size = 3 * self._side**2
         if isinstance(answer, str) or len(pixels := answers.read(size)) < size:

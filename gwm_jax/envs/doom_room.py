@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,18 @@ import gymnasium
 import numpy as np
 import vizdoom
 
-from gwm_jax.envs.doom_engine import Engine
+from gwm_jax.envs.doom_engine import Commands, Engine
 from gwm_jax.envs.doom_map import room_wad
 from gwm_jax.errors import InputError
 
 WALLS = ("BRICK1", "STARTAN2", "COMPBLUE", "MARBLE1", "WOOD1", "REDWALL", "GSTONE1", "SILVER1")
 FORWARD, NOTHING, LEFT, RIGHT = range(4)
 _TICS = 4
+_AHEAD = 25  # steps
 _MARGIN = 48
 _GOAL_RADIUS = 0.1
 _GAME = Path(vizdoom.__file__).with_name("freedoom2.wad")
+_Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
 
 class DoomRoom(gymnasium.Env[np.ndarray, Any]):
@@ -69,21 +71,35 @@ class DoomRoom(gymnasium.Env[np.ndarray, Any]):
         super().reset(seed=seed)
         x, y, heading = options["state"] if options and "state" in options else self._random_pose()
         self._heading, self._steps = math.degrees(heading), 0
-        return self._look(("start_at", round(x), round(y)), ("move", 0, 2), ("face", self._heading))
+        start: Commands = [
+            ("start_at", round(x), round(y)),
+            ("move", 0, 2),
+            ("face", self._heading),
+        ]
+        return self._look([start])[0]
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> _Step:
+        return next(self._take_all([action]))
+
+    def _take_all(self, actions: Sequence[int]) -> Iterator[_Step]:
+        """Steps that the engine takes some at a time, which is quicker. Reset after them."""
+        for first in range(0, len(actions), _AHEAD):
+            for frame, info in self._look(
+                list(map(self._commands, actions[first : first + _AHEAD]))
+            ):
+                self._steps += 1
+                distance = self._distance(info["state"][:2])
+                has_arrived = distance < _GOAL_RADIUS
+                reward = 10.0 if has_arrived else -distance
+                yield frame, reward, has_arrived, self._steps >= self.max_steps, info
+
+    def _commands(self, action: int) -> Commands:
         if not self.action_space.contains(action):
             raise InputError(f"The action {action!r} is not in {self.action_space}.")
-        if action in (LEFT, RIGHT):
-            self._heading += self.turn if action == LEFT else -self.turn
-            frame, info = self._look(("face", self._heading), ("move", 0, _TICS - 1))
-        else:
-            frame, info = self._look(("move", int(action == FORWARD), _TICS))
-        self._steps += 1
-        distance = self._distance(info["state"][:2])
-        has_arrived = distance < _GOAL_RADIUS
-        reward = 10.0 if has_arrived else -distance
-        return frame, reward, has_arrived, self._steps >= self.max_steps, info
+        if action not in (LEFT, RIGHT):
+            return [("move", int(action == FORWARD), _TICS)]
+        self._heading += self.turn if action == LEFT else -self.turn
+        return [("face", self._heading), ("move", 0, _TICS - 1)]
 
     def close(self) -> None:
         if self._engine:
@@ -113,10 +129,12 @@ class DoomRoom(gymnasium.Env[np.ndarray, Any]):
         farthest = np.maximum(self.goal, self.size - self.goal)
         return float(np.linalg.norm(place - self.goal) / np.linalg.norm(farthest))
 
-    def _look(self, *commands: tuple[str | float, ...]) -> tuple[np.ndarray, dict[str, Any]]:
+    def _look(self, steps: list[Commands]) -> list[tuple[np.ndarray, dict[str, Any]]]:
         self._engine = self._engine or Engine(self._wad, _GAME, self._resolution)
-        frame, (x, y, heading) = self._engine.run(*commands)
-        return frame, {"state": np.array([x, y, math.radians(heading)])}
+        return [
+            (frame, {"state": np.array([x, y, math.radians(heading)])})
+            for frame, (x, y, heading) in self._engine.run(steps)
+        ]
 
 
 def _check_options(

@@ -1,6 +1,6 @@
 """A script that runs one ViZDoom engine for `doom_engine`, until its standard input ends.
 
-It reads a line of JSON for each request, and answers with another and then a frame's bytes. It
+It reads a line of JSON with some steps, and answers each with a line and then a frame's bytes. It
 imports nothing of the package, so that it starts quickly.
 """
 
@@ -51,6 +51,16 @@ def _carry_out(game: vizdoom.DoomGame, command: str, *values: float) -> None:
         game.make_action([values[0], 0], int(values[1]))
 
 
+def _step(game: vizdoom.DoomGame, commands: list[list[Any]], side: int) -> bytes:
+    _alarm(_PATIENCE)
+    for command in commands:
+        _carry_out(game, *command)
+    state: Any = game.get_state()
+    _alarm(0)
+    frame = Image.fromarray(state.screen_buffer).resize((side, side), Image.Resampling.BOX)
+    return json.dumps(list(state.game_variables)).encode() + b"\n" + frame.tobytes()
+
+
 def serve(folder: Path, assets: str, side: int) -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the engine prints
@@ -64,13 +74,7 @@ def serve(folder: Path, assets: str, side: int) -> None:
         (folder / "instance").write_text(lines[0][lines[0].index("+viz_instance_id") + 1])
         _alarm(0)
         for line in sys.stdin.buffer:
-            _alarm(_PATIENCE)
-            for command in json.loads(line):
-                _carry_out(game, *command)
-            state: Any = game.get_state()
-            _alarm(0)
-            frame = Image.fromarray(state.screen_buffer).resize((side, side), Image.Resampling.BOX)
-            answers.write(json.dumps(list(state.game_variables)).encode() + b"\n" + frame.tobytes())
+            answers.write(b"".join(_step(game, commands, side) for commands in json.loads(line)))
             answers.flush()
     except (vizdoom.ViZDoomErrorException, vizdoom.ViZDoomUnexpectedExitException) as error:
         answers.write(json.dumps(str(error)).encode() + b"\n")

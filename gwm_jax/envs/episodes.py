@@ -1,7 +1,7 @@
 """Rolling out environments, and joining what they give into data sets."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,12 +21,12 @@ class Episode(NamedTuple):
     categories: Mapping[str, Any]  # the arguments of `Transitions` that name them
 
 
-def play(env: Any, actions: Iterable[Any], **reset: Any) -> Episode:
+def play(env: Any, actions: Sequence[Any], **reset: Any) -> Episode:
     """Resets `env` and takes `actions`, until they or the episode end."""
     frame, info = env.reset(**reset)
     frames, states, steps = [np.array(frame)], [info.get("state")], []
-    for action in actions:
-        frame, reward, terminated, truncated, info = env.step(action)
+    outcomes = env._take_all(actions) if hasattr(env, "_take_all") else map(env.step, actions)
+    for action, (frame, reward, terminated, truncated, info) in zip(actions, outcomes, strict=True):
         frames.append(np.array(frame))
         states.append(info.get("state"))
         steps.append((action, np.float32(reward), bool(terminated)))
@@ -44,7 +44,7 @@ def random_episode(env: Any, seed: int, number: int, length: int) -> Episode:
     start_seed, policy_seed = np.random.SeedSequence([seed, number]).generate_state(2).tolist()
     env.action_space.seed(policy_seed)
     stored = getattr(env, "stored_action", lambda action: action)
-    return play(env, (stored(env.action_space.sample()) for _ in range(length)), seed=start_seed)
+    return play(env, [stored(env.action_space.sample()) for _ in range(length)], seed=start_seed)
 
 
 def every_pair(env: Any) -> Transitions:

@@ -1,5 +1,6 @@
 """Collecting in other processes, and leaving none behind."""
 
+import atexit
 import collections
 import concurrent.futures
 import contextlib
@@ -12,14 +13,15 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
-# Held in a worker while a task has an engine open.
+# In a worker: held while a task runs, and what its tasks share.
 _BUSY = threading.Lock()
+_OPEN: list[Any] = []
 
 
 def in_order(task: Callable[[int], _Result], workers: int) -> Generator[_Result, None, None]:
     """task(0), task(1) and so on, from spawned processes. Close the iterator to stop them.
 
-    A task must close what it opens. Whatever stops the parent, running tasks get to finish.
+    Whatever stops the parent, running tasks get to finish, and what is `kept_open` is closed.
     """
     context = multiprocessing.get_context("spawn")
     pool = concurrent.futures.ProcessPoolExecutor(workers, context, _start_worker)
@@ -34,6 +36,19 @@ def in_order(task: Callable[[int], _Result], workers: int) -> Generator[_Result,
         raise ChildProcessError("A worker that was collecting has been killed.") from error
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def kept_open(make: Callable[[], Any]) -> Any:
+    """A worker's one environment, since an engine takes long to start."""
+    if not _OPEN:
+        _OPEN.append(make())
+        atexit.register(_close)
+    return _OPEN[0]
+
+
+def _close() -> None:
+    while _OPEN:
+        _OPEN.pop().close()
 
 
 @contextlib.contextmanager
@@ -66,6 +81,7 @@ def _exit_with_parent() -> None:
     assert parent is not None
     parent.join()
     with _BUSY:
+        _close()
         os._exit(1)
 
 

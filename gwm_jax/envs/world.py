@@ -18,7 +18,7 @@ from gwm_jax.data import Transitions, load_data, save_data
 from gwm_jax.data.limits import MAX_BYTES
 from gwm_jax.data.transitions import as_pairs
 from gwm_jax.envs import episodes as rollouts
-from gwm_jax.envs.workers import exit_on_sigterm, in_order
+from gwm_jax.envs.workers import exit_on_sigterm, in_order, kept_open
 from gwm_jax.errors import InputError, needs_extra
 from gwm_jax.files import cache_folder
 from gwm_jax.progress import Bar
@@ -183,8 +183,8 @@ class World:
         return rollouts.random_episode(env, self.seed, number, self._kind.episode_length)
 
     def _batch(self, count: int, batch: int) -> list[rollouts.Episode]:
-        with self.make() as env:
-            return [self._episode(env, batch * count + n) for n in range(count)]
+        env = kept_open(self.make)
+        return [self._episode(env, batch * count + n) for n in range(count)]
 
 
 def _counted(episodes: Iterator[rollouts.Episode], bar: Bar | None) -> Iterator[rollouts.Episode]:
