@@ -23,6 +23,7 @@ NAMES = (
     "benchmark",
     "scale",
     "reading",
+    "calibration",
 )
 
 

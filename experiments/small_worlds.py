@@ -11,8 +11,8 @@ from experiments import harness
 # The world, its size and the share held out.
 PUBLISHED = [("torus", 5, 0.1), ("minigrid", 5, 0.1)]
 WORKS = [("passage", 7, 0.1), *PUBLISHED, ("torus", 12, 0.5), ("minigrid", 10, 0.3)]
-# The default pulls hard on a latent that the spectral initialisation has already laid out. Without that
-# start it can collapse one, so the plain latent also gets weaker settings.
+# The default pulls hard on a latent that the spectral initialisation has already laid out.
+# Without that it can collapse one, so the plain latent also gets weaker settings.
 GENTLE: dict[str, Any] = {
     "losses": {"transition": 1.0},
     "config": {"weight_decay": 0.1, "batch_size": 64},

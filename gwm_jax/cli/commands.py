@@ -230,8 +230,8 @@ def _train(values: flags.FlagValues) -> None:
         progress=True,
         tensorboard=bool(values.tensorboard),
     )
-    _print_metrics(run.metrics)
-    print(f"\nReport: {Path(values.out) / 'report.html'}")
+    print(f"Report: {Path(values.out) / 'report.html'}\n")
+    _print_metrics(run.metrics)  # which ends with the verdict
 
 
 def _define_evaluate(values: flags.FlagValues, _: Sequence[str]) -> None:

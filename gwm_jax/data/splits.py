@@ -16,10 +16,11 @@ _REDRAWS = 100
 
 
 class Split(NamedTuple):
-    """Row numbers of transitions, ascending."""
+    """Row numbers of transitions, ascending. `copies` were held out, but are trained on too."""
 
     train: np.ndarray
     test: np.ndarray
+    copies: int = 0
 
 
 def infer_kind(data: Dataset) -> str:
@@ -55,6 +56,7 @@ def draw_split(
 ) -> Split:
     """Holds out the share `holdout` of whole pairs, episodes, scenes or blocks of time.
 
+    A held-out transition with a copy among the training rows is in neither part.
     A split that hides every use of an action, or every end of an episode, is drawn again.
 
     With `growing`, each is held out with that probability instead of in that exact share, so that
@@ -73,7 +75,22 @@ def draw_split(
             f"--holdout={holdout} with --split={kind} leaves none of {len(draws)} to train on. "
             "Lower --holdout, choose another --split, or collect more data."
         )
-    return Split(np.flatnonzero(~is_held[unit]), np.flatnonzero(is_held[unit]))
+    train, held = np.flatnonzero(~is_held[unit]), np.flatnonzero(is_held[unit])
+    is_copy = _have_copies(data, held, train)
+    return Split(train, held[~is_copy], int(is_copy.sum()))
+
+
+def _have_copies(data: Dataset, rows: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Whether each of `rows` has the same observations and action as one of `among`."""
+    ends = data.source.astype(np.int64) * data.frames.shape[0] + data.target
+    is_copy = np.isin(ends[rows], ends[among])
+    both = np.append(rows[is_copy], among[np.isin(ends[among], ends[rows])])
+    if len(both):
+        ids = first_seen_ids(
+            np.column_stack([data.source[both], data.target[both], data.action[both]])
+        )
+        is_copy[is_copy] = np.isin(ids[: is_copy.sum()], ids[is_copy.sum() :])
+    return is_copy
 
 
 def _can_be_learned(data: Dataset, is_train: np.ndarray) -> bool:

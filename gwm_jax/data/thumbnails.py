@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ObservationFormat
+from gwm_jax.data.frames import blocks
 
 _SIDE = 16
 
@@ -17,6 +19,15 @@ def thumbnails(block: np.ndarray, observations: ObservationFormat) -> np.ndarray
         small = pooled(image.canonical(pixels.reshape(-1, *image.shape)), _SIDE)
         return np.hstack([small.reshape(len(block), -1), before, after])
     return pooled(block, _SIDE) if observations.is_image else block
+
+
+def flat_thumbnails(data: Dataset, frames: np.ndarray) -> np.ndarray:
+    """(len(frames), D) these rows of `data.frames`, small and flat."""
+    small = (
+        thumbnails(data.observations.canonical(b), data.observations)
+        for b in blocks(data.frames, frames)
+    )
+    return np.concatenate([block.reshape(len(block), -1) for block in small]).astype(float)
 
 
 def pooled(images: np.ndarray, side: int) -> np.ndarray:

@@ -136,7 +136,9 @@ class Transitions:
         kept: dict[str, Any] = {name: getattr(self, name) for name in names}
         if self._is_pairs and self.state is not None:
             kept["state"] = states_by_frame(self.state, self.next_state)
-        return Transitions(**kept | arrays)
+        changed = Transitions(**kept | arrays)
+        changed._reading = None if "state" in arrays else self._reading
+        return changed
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The arrays by name, in the layout that was given: `Transitions(**data.arrays())`."""

@@ -22,6 +22,7 @@ def measure(trained: Trained) -> Metrics:
         rows = [getattr(split, part) for split in trained.splits]
         if all(map(len, rows)):
             result[part], result["no_change"] = ranking(trained, rows, part)
+    result["held_out_copies"] = [split.copies for split in trained.splits]
     if trained.split == "scenes" and (scene := trained.data.scene) is not None:
         result["held_out_scenes"] = [np.unique(scene[s.test]).tolist() for s in trained.splits]
     return result

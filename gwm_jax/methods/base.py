@@ -11,7 +11,7 @@ from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
-from gwm_jax.evaluation import geometry, history
+from gwm_jax.evaluation import geometry, history, probes
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.groups import LatentGroup, parse
 from gwm_jax.models.network import Network
@@ -42,6 +42,7 @@ class Method(abc.ABC):
     _takes_worlds_settings: ClassVar[bool] = False
     _sweeps: ClassVar[bool] = False  # it reads variables["swept"]
     _scored_segment: ClassVar[int | None] = None  # see `Ranking`
+    _has_geometry: ClassVar[bool] = False  # its latent is meant to move as its group does
     _renumbers_actions: ClassVar[bool] = False
 
     @abc.abstractmethod
@@ -58,7 +59,7 @@ class Method(abc.ABC):
 
     def diagnostics(self, trained: Trained) -> Metrics:
         """Entries for metrics.json, beside the ranking scores. These suit a `LatentGroup`."""
-        return history.measure(trained) | geometry.measure(trained)
+        return history.measure(trained) | geometry.measure(trained) | probes.measure(trained)
 
     def pictures(self, trained: Trained) -> "Iterable[Picture]":
         """For the report: (title, caption, Matplotlib figure). These suit a `LatentGroup`."""

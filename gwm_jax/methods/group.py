@@ -86,6 +86,7 @@ class GroupMethod(Method):
     _trains_online: ClassVar[bool] = True
     _finds_latent: ClassVar[bool] = True
     _takes_worlds_settings: ClassVar[bool] = True
+    _has_geometry: ClassVar[bool] = True
     _sweeps: ClassVar[bool] = True
 
     preset: str = "default"

@@ -51,7 +51,9 @@ def transitions_figure(
     return result
 
 
-def coloured_figure(periods: Sequence[float | None], z: np.ndarray, state: np.ndarray) -> Figure:
+def coloured_figure(
+    periods: Sequence[float | None], z: np.ndarray, state: np.ndarray, names: Sequence[str]
+) -> Figure:
     """Each view once for each coordinate of the true state, coloured by it."""
     columns = state.T[:_MAX_VIEWS]
     shown = views(periods, z)
@@ -60,7 +62,25 @@ def coloured_figure(periods: Sequence[float | None], z: np.ndarray, state: np.nd
         column = number % len(columns)
         dots = axes.scatter(*view.place(z).T, c=columns[column], s=10, cmap="viridis")
         result.colorbar(dots, ax=axes, shrink=0.6)
-        axes.set_title(f"{view.title}, by state[{column}]")
+        axes.set_title(f"{view.title}, by {names[column]}", parse_math=False)
+    return result
+
+
+def error_figure(periods: Sequence[float | None], z: np.ndarray, errors: np.ndarray) -> Figure:
+    """States as dots, with the largest errors darkest and on top."""
+    order = np.argsort(errors)
+    result, panels = _panels(views(periods, z))
+    style = {
+        "cmap": "YlOrRd",
+        "vmin": 0,
+        "vmax": max(1, np.quantile(errors, 0.99)),
+        "s": 22,
+        "linewidths": 0.3,
+        "edgecolors": _TRAIN,
+    }
+    for view, axes in panels:
+        dots = axes.scatter(*view.place(z[order]).T, c=errors[order], **style)
+    result.colorbar(dots, ax=axes, shrink=0.6)
     return result
 
 
@@ -72,7 +92,15 @@ def trajectory_figure(
     for view, axes in panels:
         points = view.place(z)
         axes.plot(*points.T, color=_TRAIN, lw=0.8)
-        for number in np.unique(action)[:10]:
+        if action.ndim > 1:  # continuous, so by time instead
+            axes.scatter(
+                *points[1:].T,
+                c=np.arange(len(action)),
+                s=14,
+                cmap="viridis",
+                label="steps, dark to light",
+            )
+        for number in np.unique(action)[:10] if action.ndim == 1 else ():
             axes.plot(*points[1:][action == number].T, "o", ms=4, label=f"action {labels[number]}")
         axes.plot(*points[:1].T, "k*", ms=11, label="start")
     panels[0][1].legend(loc="center", frameon=False)

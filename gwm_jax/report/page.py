@@ -38,7 +38,9 @@ def write(
         metrics=metrics,
         facts=facts,
         tables=summary.main_tables(metrics),
-        hint=summary.hint(metrics),
+        verdict=summary.verdict_counts(metrics),
+        reasons=summary.reason_lines(metrics),
+        notes=summary.notes(metrics),
         discovery=summary.discovery_lines(metrics["discovery"]) if "discovery" in metrics else [],
         steps=[summary.step_sentences(metrics, seed) for seed in range(config["seeds"])],
     )

@@ -18,7 +18,7 @@ _PROBES = {
     ("equivariance", "library"): "library",
 }
 _STILL = 1e-3
-_HISTORY_MATTERS = 0.05
+_MOST_REASONS = 12
 
 
 def mean_and_spread(values: Sequence[float | None], digits: int = 1) -> str:
@@ -45,6 +45,7 @@ def seed_table(metrics: Metrics) -> list[list[str]]:
     """A header, then one row for each seed."""
     part = "test" if "test" in metrics else "train"
     columns = {"seed": metrics["seeds"], "status": metrics["status"]}
+    columns |= {"verdict": metrics["verdict"]} if "verdict" in metrics else {}
     for name in ("hits_at_1", "mrr", "mrr_5_steps"):
         if name in metrics[part]:
             columns[f"{_PARTS[part]} {_SCORES[name]}"] = [f"{x:.1f}" for x in metrics[part][name]]
@@ -59,7 +60,11 @@ def seed_table(metrics: Metrics) -> list[list[str]]:
 
 def tidy(metrics: Metrics) -> list[dict[str, Any]]:
     """One row for each setting and seed. Scores without a prefix are the held-out ones."""
-    columns = {"seed": metrics["seeds"], "status": metrics["status"]}
+    columns = {
+        "seed": metrics["seeds"],
+        "status": metrics["status"],
+        "verdict": metrics.get("verdict", [None] * len(metrics["seeds"])),
+    }
     for part in _PARTS:
         prefix = "" if part == ("test" if "test" in metrics else "train") else f"{part}_"
         for name, values in metrics.get(part, {}).items():
@@ -76,12 +81,12 @@ def sweep_table(metrics: Metrics) -> list[list[str]]:
     for row in tidy(metrics):
         groups[tuple(f"{row[name]:g}" for name in names)].append(row)
     scores = {"hits_at_1": "H@1", "mrr": "MRR", "no_change_hits_at_1": "no change, H@1"}
-    return [[*names, *scores.values(), "candidates", "seeds that failed"]] + [
+    return [[*names, *scores.values(), "candidates", "seeds that are good"]] + [
         [
             *setting,
             *(mean_and_spread([row[score] for row in rows]) for score in scores),
             str(rows[0]["candidates"]),
-            str(sum(row["status"] != "ok" for row in rows)),
+            f"{sum(row['verdict'] == 'good' for row in rows)} of {len(rows)}",
         ]
         for setting, rows in groups.items()
     ]
@@ -111,15 +116,50 @@ def discovery_lines(found: Metrics) -> list[str]:
     return [*lines, f"Suggested latent: {found['latent']}"]
 
 
-def hint(metrics: Metrics) -> str:
-    """Advice to stack frames, if the step before would help to predict the next."""
-    gains = [gain for gain in metrics.get("history_gain", ()) if gain is not None]
-    if not gains or np.median(gains) < _HISTORY_MATTERS:
-        return ""
-    return (
-        "One observation does not seem to determine the next: the step before explains part of "
-        "the error. For a hidden velocity or a partial view, raise --stack, as in --stack=2."
+def verdict_counts(metrics: Metrics) -> str:
+    """As in "good", or "2 good, 1 failed"."""
+    counts = collections.Counter[str](metrics["verdict"])
+    if len(metrics["verdict"]) == 1:
+        return metrics["verdict"][0]
+    return ", ".join(
+        f"{counts[each]} {each}" for each in ("good", "weak", "failed") if counts[each]
     )
+
+
+def reason_lines(metrics: Metrics) -> list[str]:
+    """Each reason once, after the seeds that it is given for. A long list is cut."""
+    seeds = collections.defaultdict(list)
+    for seed, verdict, reasons in zip(
+        metrics["seeds"], metrics["verdict"], metrics["reasons"], strict=True
+    ):
+        for reason in reasons:
+            seeds[verdict, reason].append(str(seed))
+    lines = [
+        f"Seed{'s' * (len(own) > 1)} {', '.join(own)} ({verdict}): {reason}"
+        if len(metrics["seeds"]) > 1
+        else reason
+        for (verdict, reason), own in seeds.items()
+    ]
+    more = len(lines) - _MOST_REASONS
+    return lines[:_MOST_REASONS] + [f"metrics.json has {more} more reasons."] * (more > 0)
+
+
+def notes(metrics: Metrics) -> list[str]:
+    """What was left unscored, and what the first seed's factors follow."""
+    lines = []
+    if any(copies := metrics.get("held_out_copies", ())):
+        counts = f"{min(copies)}" + f" to {max(copies)}" * (min(copies) < max(copies))
+        lines.append(
+            f"Left unscored: {counts} held-out transitions with a copy among the training rows."
+        )
+    if "test" not in metrics:
+        lines.append("Nothing is held out, so the scores and the verdict are of the training rows.")
+    for each in metrics.get("probes", {}).get("follows", [[]])[0][:_MOST_REASONS]:
+        fit = f"within {each['degrees']:.1f}°" if "degrees" in each else f"with R² {each['r2']:.3f}"
+        lines.append(
+            f"In seed {metrics['seeds'][0]}, {each['factor']} follows {each['column']} {fit}."
+        )
+    return lines
 
 
 def control_table(metrics: Metrics) -> list[list[str]]:
@@ -161,7 +201,12 @@ def as_text(metrics: Metrics) -> str:
     sections = list(map(aligned, main_tables(metrics)))
     if sentences := step_sentences(metrics):
         sections.append("\n  ".join([f"Seed {metrics['seeds'][0]}:", *sentences]))
-    return "\n\n".join(filter(None, [*sections, hint(metrics)]))
+    sections.append("\n".join(notes(metrics)))
+    if "verdict" in metrics:  # which a run of format 1 lacks
+        sections.append(
+            "\n  ".join([f"Verdict: {verdict_counts(metrics)}", *reason_lines(metrics)])
+        )
+    return "\n\n".join(filter(None, sections))
 
 
 def aligned(table: list[list[str]]) -> str:

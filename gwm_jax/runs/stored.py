@@ -14,7 +14,7 @@ from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset, index
 from gwm_jax.data.splits import Split, infer_kind
 from gwm_jax.errors import InputError
-from gwm_jax.evaluation import scores, scoring
+from gwm_jax.evaluation import novelty, scores, scoring, verdict
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.groups import LatentGroup
 from gwm_jax.methods import Method
@@ -26,12 +26,14 @@ from gwm_jax.runs import folder, weights
 from gwm_jax.runs.folder import Record
 from gwm_jax.runs.own_parts import OwnParts
 from gwm_jax.runs.settings import Settings
+from gwm_jax.training import trees
 from gwm_jax.training.checkpoints import Log
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LOG = logging.getLogger(__name__)
+PROFILE = "data_profile"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -107,7 +109,9 @@ def evaluate(
     """A run's metrics, shaped like metrics.json. Nothing is written.
 
     Without `data` these are the stored ones. The run's own data is scored again under each seed's
-    split. Any other data is scored whole, as "test". `candidates` replaces the run's setting of
+    split. Any other data is scored whole, as "test", and gets a verdict of its own; its
+    `unlike_training` is the share of rows that are far from the training data.
+    `candidates` replaces the run's setting of
     that name, and `seed` scores that one alone. `latent`, `encoder` and `model` are as for `load`.
 
     Example:
@@ -138,13 +142,20 @@ def evaluate(
     numbers = range(len(stored.models)) if seed is None else [seed]
     models = [_pick(stored.models, number) for number in numbers]
     names = [name for name in ("seeds", "status", "restart", "swept") if name in metrics]
-    about = {name: [metrics[name][number] for number in numbers] for name in names}
+    about: Metrics = {name: [metrics[name][number] for number in numbers] for name in names}
     for number, each, status in zip(numbers, models, about["status"], strict=True):
         if status != "diverged":  # which still counts, with the worst scores
             weights.require_finite(each, path, number)
     splits = [splits[number] for number in numbers]
     trained = Trained(models, about["seeds"], splits, split, settings.ranking, indexed, given)
-    return about | {"actions": metrics["actions"]} | measure(settings.method, trained)
+    about |= {name: metrics[name] for name in ("actions", "discovery") if name in metrics}
+    metrics = measure(settings, trained, about)
+    if indexed.fingerprint != stored.record.data and (path / PROFILE).exists():
+        profile = novelty.Profile(**trees.load(path / PROFILE))
+        metrics["unlike_training"] = share = profile.novel_share(indexed)
+        for reasons in metrics["reasons"] if share > novelty.UNLIKE else ():
+            reasons.insert(0, novelty.reason(share))
+    return metrics
 
 
 def encode(
@@ -181,9 +192,12 @@ def encode(
     return {name: array for name, array in arrays.items() if array is not None}
 
 
-def measure(method: Method, trained: Trained) -> Metrics:
-    """The scores that every method gets, and its own diagnostics."""
-    return scores.measure(trained) | method.diagnostics(trained)
+def measure(settings: Settings, trained: Trained, about: Metrics) -> Metrics:
+    """`about` the seeds, with every method's scores, this one's diagnostics and the verdict."""
+    metrics = about | scores.measure(trained) | settings.method.diagnostics(trained)
+    steps = settings.flat()["steps"] if "steps" in settings.paths else None
+    context = verdict.Context(settings.method._has_geometry, steps)
+    return metrics | verdict.measure(trained, metrics, context)
 
 
 class Stored(NamedTuple):

@@ -14,7 +14,7 @@ from gwm_jax.data import Transitions, summary
 from gwm_jax.envs import World
 from gwm_jax.envs import world as worlds
 from gwm_jax.errors import InputError
-from gwm_jax.evaluation import selection
+from gwm_jax.evaluation import novelty, selection
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.losses import Term
 from gwm_jax.methods import Method
@@ -23,7 +23,8 @@ from gwm_jax.runs import folder, weights
 from gwm_jax.runs.own_parts import OwnParts
 from gwm_jax.runs.progress import Progress, summary_writer, tensorboard_writer
 from gwm_jax.runs.setup import Setup, prepare
-from gwm_jax.runs.stored import Run, measure
+from gwm_jax.runs.stored import PROFILE, Run, measure
+from gwm_jax.training import trees
 from gwm_jax.training.checkpoints import Checkpoints, Log
 from gwm_jax.training.devices import is_first_process
 from gwm_jax.training.loop import Chunk, fit
@@ -164,7 +165,7 @@ def _scored(setup: Setup, stacked: Variables, log: Log) -> tuple[Trained, Metric
     metrics |= {"swept": members.swept} if members.sweep else {}
     metrics |= {"discovery": setup.discovery} if setup.discovery else {}
     trained = trained._replace(models=models)
-    return trained, metrics | measure(setup.settings.method, trained)
+    return trained, measure(setup.settings, trained, metrics)
 
 
 def _store(
@@ -176,14 +177,21 @@ def _store(
     log: Log,
 ) -> None:
     """Writes the results. metrics.json goes last, as it marks the run as finished."""
-    from gwm_jax.report import page, sweeps  # matplotlib takes a second to import
+    from gwm_jax.report import errors, page, sweeps  # matplotlib takes a second to import
 
     weights.save(path, setup.record, trained.models)
+    if not (path / PROFILE).exists():
+        trees.save(path / PROFILE, novelty.Profile.of(trained.data)._asdict())
     if isinstance(source, World):
         tour = worlds.tour(source)
         trained = trained._replace(tour=tour and setup.settings.preprocess(tour))
     is_drawable = metrics["status"][0] != "diverged"
-    pictures = setup.settings.method.pictures(trained) if is_drawable else []
+    pictures = []
+    if is_drawable:
+        pictures = [
+            *setup.settings.method.pictures(trained),
+            *errors.pictures(trained, metrics["evidence"]),
+        ]
     facts = summary.facts(
         source if isinstance(source, Transitions) else setup.at(setup.problem.rounds - 1)[0]
     )

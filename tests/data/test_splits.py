@@ -21,14 +21,14 @@ def test_repeating_states_hold_out_whole_pairs_even_with_episodes():
     assert data.episode is not None
     assert infer_kind(data) == "pairs"
     split = draw_split(data, "pairs", 0.1, seed=0)
-    train, test = ({(data.source[r], data.action[r]) for r in rows} for rows in split)
+    train, test = ({(data.source[r], data.action[r]) for r in rows} for rows in split[:2])
     assert (len(train), len(test), train & test) == (45, 5, set())
 
 
 def test_new_states_hold_out_episodes_or_time():
     data = index(walk(20))
     assert infer_kind(data) == "episodes"
-    train, test = (set(data.episode[rows]) for rows in draw_split(data, "episodes", 0.2, seed=0))
+    train, test = (set(data.episode[rows]) for rows in draw_split(data, "episodes", 0.2, 0)[:2])
     assert (len(train), len(test), train & test) == (16, 4, set())
     assert infer_kind(index(walk(2, 200))) == "time"
 
@@ -51,6 +51,24 @@ def test_a_growing_split_keeps_each_pair_on_its_side():
     before, after = (draw_split(d, "pairs", 0.3, 0, growing=True).test for d in (short, long))
     assert len(before) > 0
     assert before.tolist() == after[after < 60].tolist()
+
+
+@pytest.mark.parametrize("kind", ["episodes", "time"])
+def test_a_held_out_copy_of_a_training_row_is_left_unscored(kind):
+    once = walk(10)
+    twice = {name: np.concatenate([x, x]) for name, x in once.arrays().items()}
+    data = index(gwm.Transitions(**twice | {"episode": np.repeat(np.arange(20), 20)}))
+    for seed in range(3):
+        train, test, copies = draw_split(data, kind, 0.5, seed)
+        assert not set(train % 200) & set(test % 200)
+        assert copies == 400 - len(train) - len(test) > 0
+
+
+def test_the_same_step_by_another_action_is_no_copy():
+    obs = np.tile(np.arange(10.0), 2)[:, None]
+    steps = {"obs": obs, "next_obs": obs + 0.5, "action": np.arange(20.0)[:, None]}
+    data = index(gwm.Transitions(**steps, episode=np.arange(20)))
+    assert draw_split(data, "episodes", 0.5, 0).copies == 0
 
 
 def test_impossible_splits_are_refused(lattice):

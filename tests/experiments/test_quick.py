@@ -23,6 +23,7 @@ ROWS = {
     "benchmark": "command_help",
     "scale": "seeds_8",
     "reading": "inspect_csv_1000000_by_12",
+    "calibration": "tune_passage_sound",
 }
 
 

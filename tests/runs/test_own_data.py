@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.report import summary
 
 
 def latents(arrays):
@@ -87,14 +86,6 @@ def test_other_actions_and_shapes_are_refused(torus_run, lattice, change, messag
     for call in (gwm.evaluate, gwm.encode):
         with pytest.raises(gwm.InputError, match=message):
             call(torus_run.path, gwm.Transitions(**changed(lattice([5, 5]), **change)))
-
-
-def test_a_hidden_velocity_gets_a_hint_and_stacking_mends_it():
-    data = gwm.World("Pendulum-v1", transitions=4000).collect()
-    data, config = data.replace(frames=data.frames[:, :2], reward=None), {"batch_size": 120}
-    single, stacked = (gwm.train(data, "S1xR1", steps=400, stack=n, config=config) for n in (1, 2))
-    assert "--stack=2" in summary.hint(single.metrics)
-    assert stacked.metrics["test"]["mrr"][0] > single.metrics["test"]["mrr"][0] + 20
 
 
 def test_a_dihedral_latent_predicts_a_polygons_unseen_moves():

@@ -1,0 +1,161 @@
+"""Whether a latent has the geometry of its group, from the observations and actions alone."""
+
+import functools
+import math
+
+import jax
+import numpy as np
+
+from gwm_jax.data.dataset import Dataset
+from gwm_jax.data.thumbnails import flat_thumbnails
+from gwm_jax.evaluation import scoring
+from gwm_jax.evaluation.geometry import spread
+from gwm_jax.evaluation.trained import Metrics
+from gwm_jax.groups import LatentGroup
+from gwm_jax.models.world_model import WorldModel
+from gwm_jax.training.blocks import in_blocks
+
+_SAMPLE, _FEWEST = 768, 100
+_TRIMMED = 0.1  # the share of steps that may meet a wall
+_FEW_DIMENSIONS = 6  # of continuous actions, whose products are then fitted too
+_TOGETHER = 0.3  # steps' lengths in the latent
+_UNLIKE = ((3.0, 0.5), (1.1, 0.85))  # times a step in the observations, and unrelated ones
+_LATTICE = 0.8  # the coherence of angles with evenly spaced ones
+
+
+def measure(model: WorldModel, data: Dataset) -> Metrics:
+    """From steps that change the observation.
+
+    Returns:
+        For each circle, the widest `gap` that no state lies in, in degrees and less two turns; its
+        `winding`, the states that its smallest turn passes; and how `irregular` its turns are.
+        The same of the free coordinates, `irregular_rest`. The share of states that are `merged`
+        with one that looks quite different. What the actions of a neighbouring row leave
+        unexplained of the steps, over what their own do: `shifted`.
+    """
+    moving = np.flatnonzero(data.source != data.target)
+    rows = spread(moving, _SAMPLE)
+    if not len(rows):
+        return {}
+    z, z_next = np.split(
+        scoring.encode_frames(model, data, np.append(data.source[rows], data.target[rows])), 2
+    )
+    step, features = (
+        x.astype(float) for x in in_blocks(functools.partial(_steps, model.group), z, z_next)
+    )
+    if not (np.isfinite(step).all() and np.isfinite(features).all()):
+        return {}
+    periods = model.group.periods if step.shape[1] == z.shape[1] else (None,) * z.shape[1]
+    circles = [(at, math.tau / period) for at, period in enumerate(periods) if period]
+    angles = np.column_stack([z[:, at] * unit for at, unit in circles] or [z[:, :0]])
+    turns = [step[:, at] * unit for at, unit in circles]
+    free = np.delete(z, [at for at, _ in circles], axis=1)
+    action = _action_features(data, rows)
+
+    # A turn depends on the action and on speeds. A move also depends on where the circles point.
+    waves = np.hstack([np.ones((len(z), 1)), np.cos(angles), np.sin(angles)])
+    pointed = _products(action, waves)
+    rest = np.delete(step, [at for at, _ in circles], axis=1)
+    is_lattice = data.states_recur and data.actions.is_discrete
+    return {
+        "gap": [_gap(*pair) for pair in zip(angles.T, turns, strict=True)],
+        "winding": [
+            _winding(*pair) if is_lattice else 1 for pair in zip(angles.T, turns, strict=True)
+        ],
+        "irregular": [_unexplained(turn[:, None], np.hstack([action, free])) for turn in turns],
+        "irregular_rest": _unexplained(rest, np.hstack([pointed, features])) if rest.size else 0.0,
+        "shifted": _shifted(data, rows, step, waves),
+        "merged": _merged(data, rows, features, np.linalg.norm(step, axis=1).mean()),
+    }
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _steps(group: LatentGroup, z: jax.Array, z_next: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each step z⁻¹z' as a vector, and where it began."""
+    element = group.compose(group.inverse(z), z_next)
+    return group.difference(element, group.identity()), group.features(z)
+
+
+def _action_features(data: Dataset, rows: np.ndarray) -> np.ndarray:
+    action = data.actions.amounts(data.action[rows])
+    if data.actions.is_discrete:
+        return (action[:, None] == np.unique(action)).astype(float)
+    i, j = np.triu_indices(action.shape[1] * (action.shape[1] <= _FEW_DIMENSIONS))
+    return np.hstack([np.ones((len(rows), 1)), action, action[:, i] * action[:, j]])
+
+
+def _products(action: np.ndarray, waves: np.ndarray) -> np.ndarray:
+    """Each action's feature times each wave, if there are enough rows to fit so many."""
+    if action.shape[1] * waves.shape[1] >= len(action):
+        return action
+    return (action[:, :, None] * waves[:, None]).reshape(len(action), -1)
+
+
+def _shifted(data: Dataset, rows: np.ndarray, step: np.ndarray, waves: np.ndarray) -> float:
+    is_inner = (rows > 0) & data.continues[rows - 1] & data.continues[rows]
+    if is_inner.sum() < _FEWEST:
+        return 1.0
+    before, own, after = (
+        _unexplained(
+            step[is_inner], _products(_action_features(data, rows[is_inner] + n), waves[is_inner])
+        )
+        for n in (-1, 0, 1)
+    )
+    return (min(before, after) + 1e-3) / (own + 1e-3)
+
+
+def _unexplained(steps: np.ndarray, causes: np.ndarray) -> float:
+    """The length that a linear fit leaves of `steps` (N, K), as a share of theirs."""
+    kept = np.ones(len(steps), bool)
+    for _ in range(2):
+        left = np.linalg.norm(
+            steps - causes @ np.linalg.lstsq(causes[kept], steps[kept])[0], axis=1
+        )
+        kept = left <= np.quantile(left, 1 - _TRIMMED)
+    return float(left[kept].mean() / (np.linalg.norm(steps[kept], axis=1).mean() or 1))
+
+
+def _widest_gap(angle: np.ndarray) -> float:
+    ordered = np.sort(angle % math.tau)
+    return float(np.diff(ordered, append=ordered[0] + math.tau).max())
+
+
+def _gap(angle: np.ndarray, turn: np.ndarray) -> float:
+    return math.degrees(max(0, _widest_gap(angle) - 2 * np.quantile(np.abs(turn), 1 - _TRIMMED)))
+
+
+def _winding(angle: np.ndarray, turn: np.ndarray) -> int:
+    """With K evenly spaced states, a circle that is wound once has a turn of 2π / K."""
+    count = round(math.tau / _widest_gap(angle))
+    count = max(
+        range(max(1, count), 2 * count + 2),
+        key=lambda k: abs(np.exp(1j * k * angle).mean()) - 1e-3 * k,
+    )
+    cells = np.abs(turn) * count / math.tau
+    is_even = abs(np.exp(1j * count * angle).mean()) > _LATTICE
+    return (
+        round(np.quantile(cells[cells > 0.5], _TRIMMED)) if is_even and (cells > 0.5).any() else 1
+    )
+
+
+def _merged(data: Dataset, rows: np.ndarray, features: np.ndarray, step: float) -> float:
+    frames, first = np.unique(data.source[rows], return_index=True)
+    x = features[first] - features[first].mean(axis=0)
+    squares = np.sum(x**2, axis=1)
+    apart = squares[:, None] + squares - 2 * x @ x.T + np.diag(np.full(len(x), np.inf))
+    nearest, is_together = apart.argmin(axis=1), apart.min(axis=1) < (_TOGETHER * step) ** 2
+    if data.states_recur or not is_together.any():
+        return float(is_together.mean())
+    before, after = (flat_thumbnails(data, own) for own in (frames, data.target[rows[first]]))
+    # What no step changes, such as a goal's place, is nothing that the latent must hold.
+    extent = np.ptp(before, axis=0).max() if data.observations.is_image else np.ptp(before, axis=0)
+    gain = (before != after).any(axis=0) / np.where(extent > 0, extent, 1)
+    near, own, other = (
+        np.linalg.norm((before - y) * gain, axis=1)
+        for y in (before[nearest], after, np.roll(before, len(x) // 2, axis=0))
+    )
+    step_apart, unrelated = np.median(own), np.median(other)
+    # Frames of a small body are as unlike as they can be once it has moved by its own width.
+    bar = min(max(steps * step_apart, share * unrelated) for steps, share in _UNLIKE)
+    is_unlike = near > bar
+    return float(np.mean(is_together & is_unlike))

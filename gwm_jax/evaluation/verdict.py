@@ -1,0 +1,140 @@
+"""Whether a model works, from evidence that needs no true state. docs/evaluation.md explains it.
+
+`python -m experiments.calibration` compares it with the true state.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gwm_jax.evaluation import rollouts, structure
+from gwm_jax.evaluation.trained import Metrics, Trained
+from gwm_jax.training.checkpoints import json_numbers
+
+# The model's error over a trivial prediction's.
+_NO_BETTER = 0.9
+_ONE_STEP, _ROLLED_OUT = 0.6, 0.6
+_DEAF = 0.9  # over its own with shuffled actions
+_OVERFITTED = 2.0  # held-out error over training error
+_BLOCKED = (
+    0.5  # steps: no change counts as at least so wrong, where a few held-out moves are blocked
+)
+# The latent's geometry; see `structure`.
+_GAP_DEGREES = 30
+_IRREGULAR_TURN, _IRREGULAR_REST = 0.5, 0.7
+_MERGED = 0.04
+# The signs of each cause.
+_SHIFTED = 0.7
+_HISTORY = 0.5
+_FEW_STEPS = 1000
+
+
+class Context(NamedTuple):
+    """What the verdict must know of a run, beside its models."""
+
+    has_geometry: bool  # its latent is meant to move as its group does
+    steps: int | None  # of its main phase
+
+
+def measure(trained: Trained, metrics: Metrics, context: Context) -> Metrics:
+    """Each seed's "verdict", its "reasons" and the "evidence", given its other `metrics`."""
+    result: Metrics = {"verdict": [], "reasons": [], "evidence": []}
+    for number, (model, split) in enumerate(zip(trained.models, trained.splits, strict=True)):
+        evidence = rollouts.measure(model, trained.data, trained.scored[number], split.train)
+        evidence |= structure.measure(model, trained.data) if context.has_geometry else {}
+        verdict, reasons = _Case(trained, metrics, context, number, evidence).decide()
+        result["verdict"].append(verdict)
+        result["reasons"].append(reasons)
+        whole = {"horizons", "winding"}
+        result["evidence"].append(
+            {k: v if k in whole else json_numbers(v) for k, v in evidence.items()}
+        )
+    return result
+
+
+class _Case(NamedTuple):
+    """One seed."""
+
+    trained: Trained
+    metrics: Metrics
+    context: Context
+    number: int
+    evidence: Metrics
+
+    def decide(self) -> tuple[str, list[str]]:
+        status = self.metrics["status"][self.number]
+        if status == "diverged":
+            return "failed", ["Its loss or weights became NaN; lower --config.learning_rate."]
+        if status == "collapsed" or not math.isfinite(self._share(0)):
+            defect = "It puts 100% of the observations at one point"
+            return "failed", [f"{defect}; check that the encoder and losses can tell them apart."]
+        scores = self.metrics["test" if "test" in self.metrics else "train"]
+        own, trivial = (each["mrr"][self.number] for each in (scores, self.metrics["no_change"]))
+        if self._share(0) >= _NO_BETTER and 100 - own >= _NO_BETTER * (100 - trivial):
+            defect = (
+                f"It predicts no better than “no change”, with {self._share(0):.0%} of that error "
+                f"and an MRR of {own:.1f} against {trivial:.1f}"
+            )
+            return "failed", [f"{defect}; {self._remedy()}."]
+        reasons = [f"{defect}; {self._remedy()}." for defect in (*self._errors(), *self._flaws())]
+        return "weak" if reasons else "good", reasons
+
+    def _share(self, at: int) -> float:
+        """The model's error over that of no change, at one of the horizons."""
+        return self.evidence["error"][at] / max(self.evidence["no_change"][at], _BLOCKED)
+
+    def _deafness(self) -> float:
+        """The model's error over that with shuffled actions, or 0 if the actions are all one."""
+        actions = self.trained.data.action
+        error, shuffled = self.evidence["error"][0], self.evidence["shuffled"]
+        return error / shuffled if shuffled and (actions != actions[0]).any() else 0.0
+
+    def _errors(self) -> Iterator[str]:
+        """The first defect of its predictions."""
+        if self._share(0) > _ONE_STEP:
+            yield f"Its error after one step is {self._share(0):.0%} of that of “no change”"
+        elif self._share(-1) > _ROLLED_OUT:
+            steps = self.evidence["horizons"][-1]
+            yield f"Its error after {steps} steps is {self._share(-1):.0%} of that of “no change”"
+        elif self._deafness() > _DEAF:
+            yield f"Its error is {self._deafness():.0%} of what it is with shuffled actions"
+
+    def _flaws(self) -> Iterator[str]:
+        """The defects of its latent's geometry."""
+        circles = (self.evidence.get(name, ()) for name in ("gap", "winding", "irregular"))
+        for number, (gap, winding, irregular) in enumerate(zip(*circles, strict=True)):
+            if gap > _GAP_DEGREES:
+                yield f"No state lies on {gap:.0f}° of circle {number}, so it may be a line"
+            elif winding > 1:
+                yield f"Circle {number} is wound so that its smallest turn passes {winding} states"
+            elif irregular > _IRREGULAR_TURN:
+                yield f"The action and speeds leave {irregular:.0%} of circle {number}'s turns open"
+        if (irregular := self.evidence.get("irregular_rest", 0)) > _IRREGULAR_REST:
+            yield f"An action is not one step everywhere: {irregular:.0%} of the movement varies"
+        if (merged := self.evidence.get("merged", 0)) > _MERGED:
+            yield f"It puts {merged:.0%} of the states where a different one lies"
+
+    def _remedy(self) -> str:
+        """The likeliest cure, by the signs that tell the causes apart."""
+        data, evidence, steps = self.trained.data, self.evidence, self.context.steps
+        inspect = "check with gwm inspect that each action stands in the row of its step"
+        if evidence.get("shifted", 1) < _SHIFTED:
+            return f"a neighbouring row's action explains the steps better, so {inspect}"
+        if steps is not None and steps < _FEW_STEPS:
+            return f"train for more than {steps} steps"
+        if (self.metrics.get("history_gain", {self.number: 0})[self.number] or 0) > _HISTORY:
+            can_stack = not data.observations.has_pixels and data.observations.stack == 1
+            cure = "try --stack=2" if can_stack else "put the speeds in the observation"
+            return f"the step before helps to predict the next, so {cure}"
+        if evidence.get("merged", 0) <= _MERGED:
+            error, known = evidence["error"][0], evidence.get("train_error", math.inf)
+            if error > _OVERFITTED * known and not data.states_recur:
+                return f"its error in training is {known / error:.0%} of that, so collect more data"
+            if self._deafness() > _DEAF and known > _DEAF * error:
+                return f"the actions explain almost nothing, so {inspect}"
+        if not self.context.has_geometry:
+            is_object_model = self.trained.ranking.segment
+            return "train for longer" if is_object_model else "try --model=group --latent=auto"
+        if "discovery" in self.metrics:
+            return "name another --latent, or take this world to be beyond the model"
+        return "try --latent=auto"

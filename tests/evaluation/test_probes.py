@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+import gwm_jax as gwm
+from gwm_jax.data.dataset import index
+from gwm_jax.evaluation import probes, structure
+
+RNG = np.random.default_rng(0)
+A, B, X = RNG.uniform(-np.pi, np.pi, (3, 500))
+
+
+def probe(latent, z, **state):
+    true = np.column_stack([*state.values()])
+    group = gwm.groups.parse(latent)
+    return probes._probe(group, np.column_stack(z), true, np.arange(500), list(state))
+
+
+def follows(found):
+    return {each["column"]: each["factor"] for each in found["follows"]}
+
+
+def test_each_factor_is_named_whatever_its_sign_offset_and_unit():
+    found = probe("S1xR1", [1 - A, 3 - 2 * X], x=X, other=B, yaw=np.degrees(A))
+    assert follows(found) == {"yaw": "circle 0", "x": "R1"}
+    assert found["heading_error"] == pytest.approx(0, abs=1e-3)
+
+
+def test_circles_may_be_mixed():
+    found = probe("T2", [A, A + B], shoulder=A, elbow=B)
+    assert follows(found) == {"shoulder": "circle 0", "elbow": "circle 0 − circle 1"}
+    assert found["heading_error"] == pytest.approx(0, abs=1e-3)
+
+
+def test_a_circle_that_follows_nothing_is_not_named():
+    found = probe("S1", [X], yaw=A)
+    assert found["follows"] == [] and found["heading_error"] > 80
+
+
+def test_names_come_from_the_log(tmp_path):
+    table = np.column_stack([np.cumsum(X), X, A])
+    np.savetxt(tmp_path / "log.csv", table, delimiter=",", header="seen,push,yaw", comments="")
+    roles = {"obs": "seen", "action": "push", "state": "yaw"}
+    data = gwm.load_data(tmp_path / "log.csv", columns=roles, assume={"checks": "off"})
+    assert probes.column_names(data, 1) == ["yaw"]
+
+
+@pytest.mark.parametrize("times", [1, 2, 3])
+def test_winding_counts_the_states_that_a_turn_passes(times):
+    turn = np.full(7, times * 2 * np.pi / 7)
+    assert structure._winding(np.cumsum(turn), turn) == times
+
+
+def test_a_gap_is_what_two_turns_do_not_bridge():
+    half = np.radians(np.arange(0, 181, 10))
+    assert structure._gap(half, np.diff(half)) == pytest.approx(160)
+
+
+@pytest.mark.parametrize("noise", [0, 0.02, 1])
+def test_a_latent_that_drops_a_small_bodys_height_merges_states(noise):
+    rng = np.random.default_rng(0)
+    place, action = rng.uniform(2, 14, (700, 2)), rng.uniform(-1.5, 1.5, (700, 2))
+    grid = np.stack(np.mgrid[:16, :16], axis=-1)
+    obs, next_obs = (
+        np.exp(-((grid - x[:, None, None]) ** 2).sum(-1, keepdims=True))
+        + noise * rng.random((700, 16, 16, 1))
+        for x in (place, place + action)
+    )
+    data = index(gwm.Transitions(obs=obs, action=action, next_obs=next_obs))
+    whole, flat = (structure._merged(data, np.arange(700), z, 1.1) for z in (place, place[:, :1]))
+    assert whole < 0.03
+    assert flat > 0.3 or noise == 1  # where the frames show nothing, it must raise no alarm
