@@ -16,6 +16,7 @@ import numpy as np
 
 import gwm_jax as gwm
 from experiments import harness, outside_worlds, recorders
+from experiments.vizdoom_room import OTHER_ROOM
 
 _RIGHT_DEGREES, _RIGHT_R2 = 10, 0.9
 _WRONG_DEGREES, _WRONG_R2 = 30, 0.5
@@ -63,6 +64,7 @@ WORLDS = {
         "pendulum_frames": World(lambda: outside_worlds.pendulum_frames(10_000), "S1xR1", (0,), ()),
         "acrobot": World(_gym("Acrobot-v1"), "T2xR2", (0, 1), ()),
         "mountain_car": World(_gym("MountainCar-v0"), "R2", (), ("R1",)),
+        "vizdoom": World(_ours("vizdoom", transitions=20_000), "S1xR2", (2,), ("short",)),
         "four_rooms": World(_grid("FourRooms"), "S1xR2", (0,), ()),
     },
     "report": {
@@ -74,7 +76,7 @@ WORLDS = {
             True,
         ),
         "gimbal": World(_ours("gimbal"), "SO3", (), ("R3", "shuffled")),
-        "vizdoom": World(_ours("vizdoom", transitions=20_000), "S1xR2", (2,), ("short",)),
+        "other_room": World(_ours("vizdoom", transitions=20_000, **OTHER_ROOM), "S1xR2", (2,), ()),
         "cart_pole": World(_gym("CartPole-v1"), "R4", (), ("hidden",)),
         "reacher": World(lambda: outside_worlds.reacher(15_000), "T2xR2", (0, 1), ()),
         "two_room": World(_two_room, "R2", (), ("R1", "late", "little")),

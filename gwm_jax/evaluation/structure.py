@@ -56,6 +56,8 @@ def measure(model: WorldModel, data: Dataset) -> Metrics:
     waves = np.hstack([np.ones((len(z), 1)), np.cos(angles), np.sin(angles)])
     pointed = _products(action, waves)
     rest = np.delete(step, [at for at, _ in circles], axis=1)
+    # Over the whole step: where most steps are turns, the little that they move is all noise.
+    moved = np.linalg.norm(rest, axis=1).mean() / (np.linalg.norm(step, axis=1).mean() or 1)
     is_lattice = data.states_recur and data.actions.is_discrete
     return {
         "gap": [_gap(*pair) for pair in zip(angles.T, turns, strict=True)],
@@ -63,7 +65,9 @@ def measure(model: WorldModel, data: Dataset) -> Metrics:
             _winding(*pair) if is_lattice else 1 for pair in zip(angles.T, turns, strict=True)
         ],
         "irregular": [_unexplained(turn[:, None], np.hstack([action, free])) for turn in turns],
-        "irregular_rest": _unexplained(rest, np.hstack([pointed, features])) if rest.size else 0.0,
+        "irregular_rest": moved * _unexplained(rest, np.hstack([pointed, features]))
+        if moved
+        else 0.0,
         "shifted": _shifted(data, rows, step, waves),
         "merged": _merged(data, rows, features, np.linalg.norm(step, axis=1).mean()),
     }

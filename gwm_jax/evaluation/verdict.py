@@ -25,7 +25,7 @@ _IRREGULAR_TURN, _IRREGULAR_REST = 0.5, 0.7
 _MERGED = 0.04
 # The signs of each cause.
 _SHIFTED = 0.7
-_HISTORY = 0.5
+_HISTORY, _HISTORY_DESPITE_FLAWS = 0.05, 0.5  # a flawed latent's errors persist too
 _FEW_STEPS = 1000
 
 
@@ -122,7 +122,8 @@ class _Case(NamedTuple):
             return f"a neighbouring row's action explains the steps better, so {inspect}"
         if steps is not None and steps < _FEW_STEPS:
             return f"train for more than {steps} steps"
-        if (self.metrics.get("history_gain", {self.number: 0})[self.number] or 0) > _HISTORY:
+        history = self.metrics.get("history_gain", {self.number: 0})[self.number] or 0
+        if history > (_HISTORY_DESPITE_FLAWS if any(self._flaws()) else _HISTORY):
             can_stack = not data.observations.has_pixels and data.observations.stack == 1
             cure = "try --stack=2" if can_stack else "put the speeds in the observation"
             return f"the step before helps to predict the next, so {cure}"
@@ -130,11 +131,12 @@ class _Case(NamedTuple):
             error, known = evidence["error"][0], evidence.get("train_error", math.inf)
             if error > _OVERFITTED * known and not data.states_recur:
                 return f"its error in training is {known / error:.0%} of that, so collect more data"
-            if self._deafness() > _DEAF and known > _DEAF * error:
+            unexplained = max([evidence.get("irregular_rest", 1), *evidence.get("irregular", ())])
+            if min(self._deafness(), unexplained) > _DEAF and error < _OVERFITTED * known:
                 return f"the actions explain almost nothing, so {inspect}"
         if not self.context.has_geometry:
             is_object_model = self.trained.ranking.segment
             return "train for longer" if is_object_model else "try --model=group --latent=auto"
         if "discovery" in self.metrics:
             return "name another --latent, or take this world to be beyond the model"
-        return "try --latent=auto"
+        return "try --latent=auto, in case this latent is the wrong one"

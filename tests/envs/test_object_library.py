@@ -57,6 +57,6 @@ def test_train_and_test_scenes_are_disjoint_and_colours_distinct(library):
 def test_whole_scenes_are_held_out_and_few_moves_are_blocked():
     data = index(gwm.World("shapes", transitions=8000).collect())
     assert infer_kind(data) == "scenes"
-    train, test = (set(data.scene[rows]) for rows in draw_split(data, "scenes", 0.5, 0))
+    train, test = (set(data.scene[rows]) for rows in draw_split(data, "scenes", 0.5, 0)[:2])
     assert (len(train), len(test), train & test) == (100, 100, set())
     assert np.mean(data.source == data.target) == pytest.approx(0.034, abs=0.008)

@@ -50,6 +50,12 @@ def test_a_latent_that_drops_a_circle_is_weak_though_it_predicts_itself(walk):
     assert told(gwm.train(walk, "auto", **QUICK).metrics) == ("good", "")
 
 
+def test_shuffled_actions(walk):
+    shuffled = walk.replace(action=np.random.default_rng(0).permutation(walk.action))
+    verdict, reasons = told(gwm.train(shuffled, "T2", **QUICK).metrics)
+    assert verdict != "good" and "the actions explain almost nothing" in reasons
+
+
 def test_late_actions(walk, tmp_path):
     late = walk.replace(action=np.roll(walk.action, 1))
     verdict, reasons = told(gwm.train(late, "T2", **QUICK).metrics)
