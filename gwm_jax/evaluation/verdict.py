@@ -15,7 +15,8 @@ from gwm_jax.training.checkpoints import json_numbers
 _NO_BETTER = 0.9
 _ONE_STEP, _ROLLED_OUT = 0.6, 0.6
 _DEAF = 0.9  # over its own with shuffled actions
-_OVERFITTED = 2.0  # held-out error over training error
+_OVERFITTED, _OVERFITTED_ON_FEW = 2.0, 1.5  # held-out error over training error
+_FEW_ROWS, _SLIGHT = 1000, 0.125  # training rows; steps' lengths of held-out error
 _BLOCKED = (
     0.5  # steps: no change counts as at least so wrong, where a few held-out moves are blocked
 )
@@ -91,6 +92,7 @@ class _Case(NamedTuple):
 
     def _errors(self) -> Iterator[str]:
         """The first defect of its predictions."""
+        rows = self._training_rows()
         if self._share(0) > _ONE_STEP:
             yield f"Its error after one step is {self._share(0):.0%} of that of “no change”"
         elif self._share(-1) > _ROLLED_OUT:
@@ -98,6 +100,16 @@ class _Case(NamedTuple):
             yield f"Its error after {steps} steps is {self._share(-1):.0%} of that of “no change”"
         elif self._deafness() > _DEAF:
             yield f"Its error is {self._deafness():.0%} of what it is with shuffled actions"
+        elif self._is_overfitted() and rows < _FEW_ROWS and self.evidence["error"][0] > _SLIGHT:
+            yield f"Its {rows} training steps may show only a part of the world"
+
+    def _training_rows(self) -> int:
+        return len(self.trained.splits[self.number].train)
+
+    def _is_overfitted(self) -> bool:
+        error, known = self.evidence["error"][0], self.evidence.get("train_error", math.inf)
+        bar = _OVERFITTED_ON_FEW if self._training_rows() < _FEW_ROWS else _OVERFITTED
+        return error > bar * known and not self.trained.data.states_recur
 
     def _flaws(self) -> Iterator[str]:
         """The defects of its latent's geometry."""
@@ -129,7 +141,7 @@ class _Case(NamedTuple):
             return f"the step before helps to predict the next, so {cure}"
         if evidence.get("merged", 0) <= _MERGED:
             error, known = evidence["error"][0], evidence.get("train_error", math.inf)
-            if error > _OVERFITTED * known and not data.states_recur:
+            if self._is_overfitted():
                 return f"its error in training is {known / error:.0%} of that, so collect more data"
             unexplained = max([evidence.get("irregular_rest", 1), *evidence.get("irregular", ())])
             if min(self._deafness(), unexplained) > _DEAF and error < _OVERFITTED * known:
