@@ -139,13 +139,15 @@ class _Case(NamedTuple):
             can_stack = not data.observations.has_pixels and data.observations.stack == 1
             cure = "try --stack=2" if can_stack else "put the speeds in the observation"
             return f"the step before helps to predict the next, so {cure}"
-        if evidence.get("merged", 0) <= _MERGED:
-            error, known = evidence["error"][0], evidence.get("train_error", math.inf)
-            if self._is_overfitted():
-                return f"its error in training is {known / error:.0%} of that, so collect more data"
-            unexplained = max([evidence.get("irregular_rest", 1), *evidence.get("irregular", ())])
-            if min(self._deafness(), unexplained) > _DEAF and error < _OVERFITTED * known:
-                return f"the actions explain almost nothing, so {inspect}"
+        error, known = evidence["error"][0], evidence.get("train_error", math.inf)
+        is_merged = evidence.get("merged", 0) > _MERGED
+        if self._is_overfitted() and not is_merged:
+            return f"its error in training is {known / error:.0%} of that, so collect more data"
+        unexplained = max([evidence.get("irregular_rest", 1), *evidence.get("irregular", ())])
+        if min(self._deafness(), unexplained) > _DEAF and error < _OVERFITTED * known:
+            # Wrong actions can spoil the layout, and a spoilt layout hides what right ones do.
+            otherwise = ", and then try --latent=auto" * is_merged
+            return f"the actions explain almost nothing, so {inspect}{otherwise}"
         if not self.context.has_geometry:
             is_object_model = self.trained.ranking.segment
             return "train for longer" if is_object_model else "try --model=group --latent=auto"
