@@ -17,9 +17,8 @@ _ONE_STEP, _ROLLED_OUT = 0.6, 0.6
 _DEAF = 0.9  # over its own with shuffled actions
 _OVERFITTED, _OVERFITTED_ON_FEW = 2.0, 1.5  # held-out error over training error
 _FEW_ROWS, _SLIGHT = 1000, 0.125  # training rows; steps' lengths of held-out error
-_BLOCKED = (
-    0.5  # steps: no change counts as at least so wrong, where a few held-out moves are blocked
-)
+# A few held-out moves may all be blocked, so no change counts as at least so wrong.
+_BLOCKED = 0.5  # steps' lengths
 # The latent's geometry; see `structure`.
 _GAP_DEGREES = 30
 _IRREGULAR_TURN, _IRREGULAR_REST = 0.5, 0.7
@@ -77,8 +76,10 @@ class _Case(NamedTuple):
                 f"and an MRR of {own:.1f} against {trivial:.1f}"
             )
             return "failed", [f"{defect}; {self._remedy()}."]
-        reasons = [f"{defect}; {self._remedy()}." for defect in (*self._errors(), *self._flaws())]
-        return "weak" if reasons else "good", reasons
+        if not (defects := [*self._errors(), *self._flaws()]):
+            return "good", []
+        remedy = self._remedy()
+        return "weak", [f"{defect}; {remedy}." for defect in defects]
 
     def _share(self, at: int) -> float:
         """The model's error over that of no change, at one of the horizons."""

@@ -6,6 +6,7 @@ import pytest
 
 import gwm_jax as gwm
 from gwm_jax.data import limits
+from tests.data import worlds
 
 EPISODES, STEPS = 3, 4
 _RNG = np.random.default_rng(0)
@@ -31,17 +32,8 @@ def stored(request, tmp_path):
     """Saves arrays in each kind of container, and loads them."""
 
     def load(arrays, **options):
-        path = tmp_path / f"log.{request.param}"
-        if request.param == "npz":
-            np.savez(path, **arrays)
-        elif request.param == "hdf5":
-            with h5py.File(path, "w") as file:
-                file.update(arrays)
-        else:
-            path.mkdir()
-            for name, array in arrays.items():
-                np.save(path / name, array)
-        return gwm.load_data(path, **options)
+        name = "log" if request.param == "folder" else f"log.{request.param}"
+        return gwm.load_data(worlds.save(tmp_path / name, arrays), **options)
 
     return load
 
