@@ -24,6 +24,7 @@ NAMES = (
     "scale",
     "reading",
     "calibration",
+    "outside",
 )
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gwm_jax as gwm
-from experiments import harness, outside_worlds, recorders
+from experiments import harness, outside_worlds
 from experiments.vizdoom_room import OTHER_ROOM
 
 _RIGHT_DEGREES, _RIGHT_R2 = 10, 0.9
@@ -34,19 +34,12 @@ def _ours(name: str, **options: Any) -> Callable[[], gwm.Transitions]:
     return lambda: gwm.World(name, **options).collect().replace(reward=None, terminal=None)
 
 
-def _two_room() -> gwm.Transitions:
-    path = Path(harness.OUT.value) / "two_room.h5"
-    if not path.exists():
-        recorders.two_room(path, 30_000, 64)
-    return gwm.load_data(path).replace(reward=None, terminal=None)
-
-
 def _gym(name: str) -> Callable[[], gwm.Transitions]:
     return functools.partial(outside_worlds.gymnasium_vectors, name, 15_000)
 
 
-def _grid(name: str, actions: int = 3) -> Callable[[], gwm.Transitions]:
-    return functools.partial(outside_worlds.minigrid, f"MiniGrid-{name}-v0", 20_000, actions)
+def _grid(name: str) -> Callable[[], gwm.Transitions]:
+    return functools.partial(outside_worlds.minigrid, f"MiniGrid-{name}-v0", 20_000)
 
 
 WORLDS = {
@@ -79,9 +72,11 @@ WORLDS = {
         "other_room": World(_ours("vizdoom", transitions=20_000, **OTHER_ROOM), "S1xR2", (2,), ()),
         "cart_pole": World(_gym("CartPole-v1"), "R4", (), ("hidden", "little")),
         "reacher": World(lambda: outside_worlds.reacher(15_000), "T2xR2", (0, 1), ("little",)),
-        "two_room": World(_two_room, "R2", (), ("R1", "late", "little")),
+        "two_room": World(
+            lambda: outside_worlds.two_room(30_000), "R2", (), ("R1", "late", "little")
+        ),
         "empty_8x8": World(_grid("Empty-8x8"), "S1xR2", (0,), ("short",)),
-        "door_key": World(_grid("DoorKey-6x6", 6), "S1xR2", (0,), ()),
+        "door_key": World(_grid("DoorKey-6x6"), "S1xR2", (0,), ()),
     },
 }
 

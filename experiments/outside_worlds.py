@@ -1,51 +1,67 @@
 """Random logs of other projects' worlds, each with its true state. Needs the `bench` extra."""
 
 import math
+import os
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import gwm_jax as gwm
+from experiments import recorders
 
 _Look = Callable[[Any, Any], np.ndarray]  # from the environment and its observation
 
 
 def _collect(
-    env: Any, steps: int, length: int, see: _Look, state: _Look, seed: int | None = None
+    env: Any,
+    steps: int,
+    length: int,
+    see: _Look,
+    state: _Look,
+    seed: int = 0,
+    reset: Callable[[Any, int], Any] = lambda env, seed: env.reset(seed=seed)[0],
 ) -> gwm.Transitions:
-    """Episodes of at most `length` steps. With a `seed`, each has the same layout."""
-    frames, states, rows = [], [], []  # type: ignore[var-annotated]
-    env.action_space.seed(0)
+    """Episodes of at most `length` steps. A frame that recurs with its state is stored once."""
+    frames, states, rows, numbers = [], [], [], {}  # type: ignore[var-annotated]
+
+    def stored(obs: Any) -> int:
+        frame, true = see(env, obs), np.array(state(env, obs), float)
+        if (number := numbers.setdefault(frame.tobytes() + true.tobytes(), len(frames))) == len(
+            frames
+        ):
+            frames.append(frame), states.append(true)  # type: ignore[func-returns-value]
+        return number
+
+    env.action_space.seed(seed)
     for episode in range(steps):
-        obs = env.reset(seed=episode if seed is None else seed)[0]
-        if seed is not None:  # MiniGrid: start anywhere
-            env.unwrapped.np_random = np.random.default_rng(episode)
-            env.unwrapped.place_agent()
-        frames.append(see(env, obs)), states.append(state(env, obs))  # type: ignore[func-returns-value]
+        now = stored(reset(env, seed * steps + episode))
         for _ in range(min(length, steps - len(rows))):
             action = env.action_space.sample()
             obs, _, terminated, truncated, _ = env.step(action)
-            rows.append((len(frames) - 1, action, episode))
-            frames.append(see(env, obs)), states.append(state(env, obs))  # type: ignore[func-returns-value]
+            rows.append((now, now := stored(obs), action, episode))
             if terminated or truncated:
                 break
         if len(rows) == steps:
             break
-    index, action, number = map(np.array, zip(*rows, strict=True))
+    before, after, action, number = map(np.array, zip(*rows, strict=True))
     return gwm.Transitions(
         frames=np.array(frames),
         state=np.array(states),
-        obs_index=index,
-        next_index=index + 1,
+        obs_index=before,
+        next_index=after,
         action=action,
         episode=number,
     )
 
 
-def gymnasium_vectors(name: str, steps: int) -> gwm.Transitions:
+def gymnasium_vectors(name: str, steps: int, seed: int = 0) -> gwm.Transitions:
     """Classic control, whose state Gymnasium keeps."""
-    return gwm.World(name, transitions=steps).collect().replace(reward=None, terminal=None)
+    return (
+        gwm.World(name, transitions=steps, seed=seed).collect().replace(reward=None, terminal=None)
+    )
 
 
 def pendulum_frames(steps: int) -> gwm.Transitions:
@@ -63,25 +79,125 @@ def pendulum_frames(steps: int) -> gwm.Transitions:
     return _collect(env, steps, 200, see, lambda env, _: env.unwrapped.state)
 
 
-def reacher(steps: int) -> gwm.Transitions:
+def reacher(steps: int, seed: int = 0) -> gwm.Transitions:
     """Reacher-v5's own observations. The state is both angles, and their speeds."""
     import gymnasium
 
     def state(env: Any, _: object) -> np.ndarray:
         return np.append(env.unwrapped.data.qpos[:2], env.unwrapped.data.qvel[:2])
 
-    return _collect(gymnasium.make("Reacher-v5"), steps, 50, lambda _, obs: obs, state)
+    return _collect(gymnasium.make("Reacher-v5"), steps, 50, lambda _, obs: obs, state, seed)
 
 
-def minigrid(name: str, steps: int, actions: int = 3) -> gwm.Transitions:
-    """One layout as a symbolic grid from above. The state is (heading, x, y)."""
+def reacher_frames(steps: int, seed: int = 0) -> gwm.Transitions:
+    """stable-worldmodel's Reacher at 64 pixels. The state is the shoulder's and wrist's angles."""
+    os.environ.setdefault("MUJOCO_GL", "egl")
+    from stable_worldmodel.envs.dmcontrol.reacher import ReacherDMControlWrapper
+
+    env = ReacherDMControlWrapper(task="qpos_match")
+    see = lambda env, _: env.render(64, 64).copy()  # noqa: E731
+    return _collect(env, steps, 200, see, lambda env, _: env.info["qpos"], seed)
+
+
+def point_maze(steps: int, seed: int = 0) -> gwm.Transitions:
+    """OGBench's medium maze, from anywhere. The observation is the position."""
     import gymnasium
+    import ogbench.locomaze  # noqa: F401  # which registers it
+
+    def reset(env: Any, seed: int) -> np.ndarray:
+        cells = np.random.default_rng(seed).choice(np.argwhere(env.unwrapped.maze_map == 0), 2)
+        task = {"init_ij": tuple(cells[0]), "goal_ij": tuple(cells[1])}
+        return env.reset(seed=seed, options={"task_info": task})[0]
+
+    env = gymnasium.make("pointmaze-medium-v0", terminate_at_goal=False)
+    return _collect(env, steps, 200, lambda _, obs: obs, lambda _, obs: obs, seed, reset)
+
+
+def taxi(steps: int, seed: int = 0) -> gwm.Transitions:
+    """The state's number, one-hot. The true state is the taxi's row and column."""
+    import gymnasium
+
+    def state(env: Any, obs: int) -> np.ndarray:
+        return np.array(list(env.unwrapped.decode(obs))[:2])
+
+    one_hot = np.eye(500, dtype=np.uint8)
+    return _collect(gymnasium.make("Taxi-v4"), steps, 200, lambda _, n: one_hot[n], state, seed)
+
+
+def minigrid(
+    name: str, steps: int, seed: int = 0, layout: int = 0, pixels: bool = False
+) -> gwm.Transitions:
+    """One layout from above, as a symbolic grid or at 8 pixels a cell.
+
+    Episodes start anywhere reachable. The state is (heading, x, y). Only DoorKey has shut doors,
+    and the actions that handle things.
+    """
+    import gymnasium
+    import scipy.ndimage
     from minigrid.wrappers import FullyObsWrapper
 
-    env: Any = FullyObsWrapper(gymnasium.make(name))
-    env.action_space = gymnasium.spaces.Discrete(actions)
+    env: Any = FullyObsWrapper(gymnasium.make(name).unwrapped)
+    room, has_key, seen = env.unwrapped, "DoorKey" in name, {}
+    env.action_space = gymnasium.spaces.Discrete(6 if has_key else 3)
 
-    def state(env: Any, _: object) -> np.ndarray:
-        return np.array([env.unwrapped.agent_dir * math.pi / 2, *env.unwrapped.agent_pos])
+    def reset(env: Any, seed: int) -> None:
+        env.reset(seed=layout)
+        for thing in room.grid.grid:
+            if thing and thing.type == "door" and not has_key:
+                thing.is_open = True
+        is_free = [not t or (t.type == "door" and t.is_open) for t in room.grid.grid]
+        areas = scipy.ndimage.label(np.reshape(is_free, (room.height, room.width)).T)[0]
+        rng = np.random.default_rng(seed)
+        room.agent_pos = tuple(rng.choice(np.argwhere(areas == areas[tuple(room.agent_pos)])))
+        room.agent_dir = int(rng.integers(4))
 
-    return _collect(env, steps, 100, lambda env, _: env.observation({})["image"], state, seed=0)
+    def see(env: Any, _: object) -> np.ndarray:
+        key = (*room.agent_pos, room.agent_dir, room.grid.encode().tobytes() if has_key else b"")
+        if key not in seen:
+            seen[key] = room.get_frame(False, 8) if pixels else env.observation({})["image"]
+        return seen[key]
+
+    def state(*_: object) -> np.ndarray:
+        return np.array([room.agent_dir * math.pi / 2, *room.agent_pos])
+
+    room.gen_obs = lambda: {}  # the agent's own view is slow to make, and unused
+    env.step = room.step
+    return _collect(env, steps, 100, see, state, seed, reset)
+
+
+def lidar(steps: int, seed: int = 0, layout: int = 0) -> gwm.Transitions:
+    """Our lidar robot with uneven times, written to a CSV and read back.
+
+    It holds each random command for about four steps. The state is (x, y, heading).
+    """
+    rng, rows = np.random.default_rng(seed), list[np.ndarray]()
+    with gwm.World("lidar", plan=layout, jitter=0.4).make() as env:
+        env.action_space.seed(seed)
+        for episode in range(-(-steps // 500)):
+            (obs, info), action = env.reset(seed=seed * steps + episode), env.action_space.sample()
+            for _ in range(501):
+                action = env.action_space.sample() if rng.random() < 0.25 else action
+                rows.append(
+                    np.r_[episode, 1000 * episode + info["time"], action, info["state"], obs]
+                )
+                obs, *_, info = env.step(action)
+    names = ["episode", "t", "v", "w", "gt_x", "gt_y", "gt_heading", *(f"r{n}" for n in range(36))]
+    columns = {"obs": "r*", "action": "v,w", "time": "t", "state": "gt_*"}
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(f"{folder}/log.csv", rows, "%.4f", ",", header=",".join(names), comments="")
+        return gwm.load_data(f"{folder}/log.csv", columns=columns)
+
+
+def two_room(steps: int, seed: int = 0) -> gwm.Transitions:
+    """stable-worldmodel's TwoRoom at 64 pixels, from its own recorder."""
+    with tempfile.TemporaryDirectory() as folder:
+        recorders.two_room(Path(folder, "log.h5"), steps, 64, seed * steps)
+        data = gwm.load_data(Path(folder, "log.h5"))
+        return data.replace(frames=data.frames[:], reward=None, terminal=None)
+
+
+def noise(steps: int, seed: int = 0) -> gwm.Transitions:
+    """One episode whose observations and actions are all unrelated."""
+    rng = np.random.default_rng(seed)
+    obs = rng.normal(size=(steps + 1, 8))
+    return gwm.Transitions(obs=obs[:-1], next_obs=obs[1:], action=rng.integers(3, size=steps))

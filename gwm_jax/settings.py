@@ -33,7 +33,19 @@ class Setting(NamedTuple):
     choices: tuple[str, ...] = ()
 
 
-_ENCODERS = ("mlp", "strips", "paper_cnn", "pixel_slots", "slot_attention", "feature_maps", "monet")
+_ENCODERS = (
+    "mlp",
+    "tiles",
+    "pixels",
+    "scan",
+    "fan",
+    "strips",
+    "paper_cnn",
+    "pixel_slots",
+    "slot_attention",
+    "feature_maps",
+    "monet",
+)
 TABLE = {
     "model": Setting("method.name", "group"),
     "preset": Setting("method.preset", "default", ("default", "paper")),
@@ -53,6 +65,7 @@ TABLE = {
     "online_warmup": Setting("online.warmup", 20),
     "encoder": Setting("method.encoder.name", "mlp", _ENCODERS),
     "encoder_width": Setting("method.encoder.width", 32),
+    "tile": Setting("method.encoder.tile", 0),
     "image_height": Setting("method.image.height", 16),
     "image_width": Setting("method.image.width", 32),
     "step_width": Setting("method.step_width", 32),
@@ -71,6 +84,8 @@ TABLE = {
     "slot_batch_size": Setting("method.slot_training.batch_size", 8),
     "slot_learning_rate": Setting("method.slot_training.learning_rate", 0.2),
     "spectral_steps": Setting("method.spectral.steps", 200),
+    "loop_closure": Setting("method.spectral.loop_closure", False),
+    "map_size": Setting("method.map_size", 0),
     "constant_turns": Setting("method.spectral.constant_turns", False),
     "read_rings": Setting("method.spectral.read_rings", False),
     "lift": Setting("method.lift", 0.0),
@@ -105,6 +120,8 @@ _MAY_BE_ZERO = _SHARES | {
     "first_seed",
     "online_rounds",
     "online_warmup",
+    "map_size",
+    "tile",
     "slot_steps",
     "spectral_steps",
     "weight_decay",

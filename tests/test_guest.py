@@ -14,7 +14,7 @@ from gwm_jax.methods import BUILT_IN
 # A package may import only those before it.
 ORDER = [
     *("errors", "files", "progress", "settings", "groups", "losses", "metrics", "data", "envs"),
-    *("discovery", "layout", "models", "training", "evaluation", "control", "report", "methods"),
+    *("layout", "discovery", "models", "training", "evaluation", "control", "report", "methods"),
     *("runs", "cli"),
 ]
 ONLY = {"groups": set(), "losses": {"groups"}, "metrics": {"groups"}}

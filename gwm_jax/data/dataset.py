@@ -41,6 +41,10 @@ class Dataset:
         """The distinct frames that these transitions touch."""
         return np.union1d(self.source[rows], self.target[rows])
 
+    def revisits_states(self) -> bool:
+        """Internal: `states_recur`, of these very rows."""
+        return _states_recur(self.source, self.target, self.frames.shape[0])
+
     def subset(self, rows: np.ndarray) -> "Dataset":
         """Internal: these transitions alone, in order, over the same frames."""
         columns = ("source", "target", "action", "reward", "terminal", "episode", "scene")

@@ -1,1 +1,1 @@
-"""Finding circles and their periods from transitions alone."""
+"""Which group a log shows, and the evidence."""

@@ -58,6 +58,7 @@ _KINDS = {
     ),
     "shapes": _Kind("object_library.Shapes", *_OBJECT_WORLD),
     "rush_hour": _Kind("object_library.RushHour", *_OBJECT_WORLD),
+    "lidar": _Kind("lidar.Lidar", {"latent": "SE2"}, {}, 500, 50_000),
     "polygon": _Kind("rings.Polygon", {}, {}),
     **{
         name: _Kind(f"bodies.{name.title()}", {"latent": latent}, {}, 25, 20_000)

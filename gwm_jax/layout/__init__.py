@@ -1,1 +1,1 @@
-"""A pose for each frame, to start a model from. `discovery` says which group it lies in."""
+"""A pose for each state, from transitions alone: what a model starts from."""

@@ -1,4 +1,4 @@
-"""Spectral initialisation: the circles that the data shows, laid onto a latent space."""
+"""Spectral initialisation: the poses that the data shows, laid onto a latent space."""
 
 import math
 from collections.abc import Iterator
@@ -8,16 +8,28 @@ import numpy as np
 import scipy.optimize
 
 from gwm_jax.data.dataset import Dataset
-from gwm_jax.discovery import circles, rings
-from gwm_jax.discovery.modes import Mode
-from gwm_jax.groups import SE2, Circle, Cyclic, Dihedral, LatentGroup
+from gwm_jax.groups import SE2, Circle, Cyclic, Dihedral, Euclidean, LatentGroup
 from gwm_jax.groups.product import factors_of
-from gwm_jax.layout import dihedral
-from gwm_jax.layout.position import find_position
+from gwm_jax.layout import closure, copies, positions, rings
+from gwm_jax.layout.closure import Closure
+from gwm_jax.layout.linear import circles, dihedral
+from gwm_jax.layout.modes import Mode
 
 # What it costs to match a circle to a cyclic factor of another order, and out of turn. A clash
 # with the moves that the user allows costs 1.
 _MISFIT, _OUT_OF_ORDER = 0.5, 1e-3
+# The length of a move in the latent, to suit the losses' temperatures.
+LATTICE_STRIDE, _STRIDE = 1.5, 0.15
+_NO_STEP = 1e-6
+
+
+class Attempts(NamedTuple):
+    """N distinct moves between cells, as embedded points."""
+
+    start: np.ndarray  # (N, E)
+    end: np.ndarray  # (N, E) where each would land
+    is_open: np.ndarray  # (N,) whether it mostly did
+    is_mover: np.ndarray  # (A,) the actions that make them
 
 
 class Layout(NamedTuple):
@@ -26,11 +38,17 @@ class Layout(NamedTuple):
     steps: np.ndarray  # (A, S) each action's step
     moves: np.ndarray  # (A, S) whether the action may move the coordinate
     is_found: np.ndarray  # (S,) whether a circle was found for the coordinate
-    residual: np.ndarray  # (S,) that circle's residual, else infinity
+    residual: np.ndarray  # (S,) that of the coordinate's steps, else infinity
     place: np.ndarray  # (F, S) the step from the identity to each frame, on those coordinates
     is_placed: np.ndarray  # (F,) whether that is known
     is_fitted: np.ndarray  # (E,) the coordinates of a point that `place` decides
     readout: np.ndarray  # (D + 1, raw) an affine map from a vector to the raw form of its rings
+    is_position: np.ndarray  # (E,)
+    is_extra: np.ndarray  # (E,) it holds state that is no pose
+    is_closed: bool = False  # by loop closure
+    is_exact: bool = False  # and on states that recur
+    radius: float = 1.0  # the deviation of a position
+    attempts: Attempts | None = None  # if it is exact, and has walls
 
 
 class _Socket(NamedTuple):
@@ -59,15 +77,99 @@ def blank(group: LatentGroup, table: Dataset, moves: np.ndarray) -> Layout:
         is_placed=np.ones(table.frames.shape[0], bool),
         is_fitted=np.zeros(space.size, bool),
         readout=np.zeros((width + 1, space.raw_size)),
+        is_position=np.zeros(space.size, bool),
+        is_extra=np.zeros(space.size, bool),
     )
 
 
-def find(
+def can_close(group: LatentGroup) -> bool:
+    """Whether the group is made of what loop closure finds."""
+    return all(type(factor) in (Circle, Cyclic, Euclidean, SE2) for factor in factors_of(group))
+
+
+def by_closure(
     group: LatentGroup,
     table: Dataset,
     rows: np.ndarray,
     moves: np.ndarray,
     reads_rings: bool,
+    unrolls: bool,
+) -> Layout | None:
+    """None unless the loops decide, and show as many circles as the group has.
+
+    With `unrolls`, plain coordinates take each circle's cosine and sine, or if they are too few
+    for that, its angle, torn at a half turn.
+    """
+    table, leader = copies.merged(table, rows)
+    found, sockets = closure.close(table, rows), list(_sockets(group))
+    if found is None or not (unrolls or len(found.circles) == len(sockets)):
+        return None
+    graph, layout = found.graph, blank(group, table, moves)
+    layout.is_placed[:] = np.isin(np.arange(len(layout.place)), graph.frame)
+    modes = [Mode(c.turns, found.residual(c), np.exp(1j * c.values)) for c in found.circles]
+    pairs = list(_matched(modes, sockets, moves))
+    if len(pairs) < len(sockets):
+        return None
+    given = _Free.of(found)
+    free = list(given)
+    for mode, socket in pairs:
+        if found.is_traced and reads_rings:
+            inputs = np.column_stack([graph.features, np.ones(graph.size)])
+            ring = np.column_stack([mode.values.real, mode.values.imag])
+            layout.readout[:, socket.raw] = np.linalg.lstsq(inputs, ring)[0]
+        values = np.zeros(len(layout.place), complex)
+        values[graph.frame] = mode.values
+        _fill(layout, socket, Mode(mode.turns, mode.residual, values))
+        if isinstance(socket.factor, SE2) and found.plane and mode is modes[0]:
+            _fill_plane(layout, socket, graph.frame, free[:2], graph.is_lattice)
+            free = free[2:]
+        elif mode is modes[0] and found.plane:  # a step depends on the heading, so Δ must learn it
+            free[:2] = [each._replace(steps=None) for each in free[:2]]
+    if unrolls:
+        has_room = group.step_size >= 2 * len(modes) + len(free)
+        readings = (np.real, np.imag) if has_room else (np.angle,)
+        every = np.ones(len(moves), bool)
+        angles = [_Free(read(m.values), None, every, "angle") for m in modes for read in readings]
+        free = angles + [f._replace(steps=None) if found.plane else f for f in free]
+    for each, (step, point) in zip(free, _plain_coordinates(group), strict=False):
+        layout.place[graph.frame, step] = each.values
+        _fill_free(layout, step, point, each, graph.is_lattice)
+    layout = layout._replace(
+        place=layout.place[leader],
+        is_placed=layout.is_placed[leader],
+        is_closed=True,
+        is_exact=graph.is_lattice,
+    )
+    if not layout.is_position.any():
+        return layout
+    layout = layout._replace(radius=float(found.position.std() * _gain(found)))
+    has_map = graph.is_lattice and layout.is_position.sum() == found.position.shape[1]
+    return (
+        layout._replace(attempts=_attempts(found, layout, given, table, rows))
+        if has_map
+        else layout
+    )
+
+
+def _attempts(
+    found: Closure, layout: Layout, free: list["_Free"], table: Dataset, rows: np.ndarray
+) -> Attempts | None:
+    """None if no move was blocked."""
+    is_mover, frame = free[0].movers, found.graph.frame
+    rows = rows[is_mover[table.action[rows]] & layout.is_placed[table.source[rows]]]
+    state, action = np.searchsorted(frame, table.source[rows]), table.action[rows]
+    kept = np.append(np.flatnonzero(layout.is_position), np.flatnonzero(layout.is_extra))
+    start = np.zeros((len(rows), len(layout.is_position)))
+    start[:, kept] = np.column_stack([each.values for each in free[: len(kept)]])[state]
+    end = start.copy()
+    end[:, layout.is_position] += found.nominal(state, action) * _gain(found)
+    _, first, number = np.unique(np.hstack([start, end]).round(2) + 0.0, True, True, axis=0)
+    is_open = np.bincount(number, np.where(table.source[rows] == table.target[rows], -1, 1)) > 0
+    return None if is_open.all() else Attempts(start[first], end[first], is_open, is_mover)
+
+
+def by_linear_search(
+    group: LatentGroup, table: Dataset, rows: np.ndarray, moves: np.ndarray, reads_rings: bool
 ) -> Layout:
     """Gives each of the group's circles one that these rows show, while they last."""
     layout, graph = blank(group, table, moves), circles.graph_of(table, rows)
@@ -79,14 +181,77 @@ def find(
         pairs += zip(found, halves, strict=False)
     for mode, socket in pairs:
         _fill(layout, socket, graph.on_frames(mode))
-        is_pose = isinstance(socket.factor, SE2)
-        if is_pose and (position := find_position(graph, mode)) is not None:
-            _fill_position(layout, socket, np.append(position, 0)[graph.state])
     if reads_rings and (empty := [s for s in sockets if not layout.is_found[s.step]]):
         frames = table.frames[table.states(rows)]
         for ring, socket in zip(rings.new_rings(frames, graph, modes), empty, strict=False):
             layout.readout[:, socket.raw] = ring
     return layout
+
+
+class _Free(NamedTuple):
+    """A coordinate that is no circle, in the latent's units."""
+
+    values: np.ndarray  # by state
+    steps: np.ndarray | None  # (A,) if they are the same in every state
+    movers: np.ndarray  # (A,) the actions that may change it
+    kind: str
+
+    @classmethod
+    def of(cls, found: Closure) -> list["_Free"]:
+        graph, position, gain = found.graph, found.position, _gain(found)
+        steps = np.where(np.abs(found.steps) > _NO_STEP, found.steps * gain, 0)
+        movers = events = np.ones(len(steps), bool)
+        if graph.is_lattice:
+            movers, events = np.abs(steps).sum(axis=1) > 0, graph.action.sum(axis=0) == 0
+        extras = found.extras * (LATTICE_STRIDE if graph.is_lattice else 1 / 2)
+        return [
+            *(
+                cls(x * gain, s, movers, "position")
+                for x, s in zip(position.T, steps.T, strict=True)
+            ),
+            *(cls(x, None, events, "extra") for x in extras.T),
+        ]
+
+
+def _gain(found: Closure) -> float:
+    """What brings positions to the latent's units."""
+    stride = closure.stride(found.graph, found.position)
+    if found.graph.is_lattice:
+        return LATTICE_STRIDE / stride
+    # With a radius of at least 1, as a circle has.
+    return max(_STRIDE / stride, 1 / math.sqrt(found.position.var(axis=0).sum() or 1))
+
+
+def _fill_free(layout: Layout, step: int, point: int, free: _Free, is_exact: bool) -> None:
+    layout.is_fitted[point] = True
+    layout.is_position[point], layout.is_extra[point] = (
+        free.kind == "position",
+        free.kind == "extra",
+    )
+    if free.steps is not None:
+        layout.steps[:, step], layout.residual[step] = free.steps, 0 if is_exact else np.inf
+    if layout.moves[:, step].all():
+        layout.moves[:, step] = free.movers
+
+
+def _fill_plane(
+    layout: Layout, heading: _Socket, frames: np.ndarray, plane: list[_Free], is_exact: bool
+) -> None:
+    """A step follows an arc as it turns, so the one that reaches a pose is not its position."""
+    angle = layout.place[frames, heading.step]
+    arc = (plane[0].values + 1j * plane[1].values) / positions.chord(0 * angle, angle)
+    for back, free, values in zip((2, 1), plane, (arc.real, arc.imag), strict=True):
+        layout.place[frames, heading.step - back] = values
+        _fill_free(layout, heading.step - back, heading.point.start - back, free, is_exact)
+
+
+def _plain_coordinates(group: LatentGroup) -> Iterator[tuple[int, int]]:
+    """Each one's place in a step, and in an embedded point."""
+    step = point = 0
+    for factor in factors_of(group):
+        if isinstance(factor, Euclidean):
+            yield from ((step + n, point + n) for n in range(factor.dim))
+        step, point = step + factor.step_size, point + factor.embedded().size
 
 
 def _matched(
@@ -98,7 +263,9 @@ def _matched(
     for row, column in np.ndindex(cost.shape):
         mode, socket = modes[row], sockets[column]
         clashes[row, column] = np.sum((mode.turns != 0) & ~moves[:, socket.step])
-        is_misfit = isinstance(socket.factor, Cyclic) and socket.factor.order != round(mode.period)
+        is_misfit = isinstance(socket.factor, Cyclic) and (
+            not mode.turns.any() or socket.factor.order != round(mode.period)
+        )
         cost[row, column] = _MISFIT * is_misfit + _OUT_OF_ORDER * (row - column) ** 2
     for row, column in zip(*scipy.optimize.linear_sum_assignment(clashes + cost), strict=True):
         if not clashes[row, column]:
@@ -113,21 +280,12 @@ def _fill(layout: Layout, socket: _Socket, mode: Mode) -> None:
     unit = factor.period / math.tau if isinstance(factor, Circle) else 1
     layout.steps[:, at], layout.place[:, at] = mode.turns * unit, phase * unit
     layout.is_placed[~is_placed] = False
-    layout.is_found[at], layout.residual[at], layout.is_fitted[socket.point] = (
-        True,
-        mode.residual,
-        True,
-    )
+    layout.is_found[at] = layout.is_fitted[socket.point] = True
+    if not mode.turns.any():  # a speed turns it
+        return
+    layout.residual[at] = mode.residual
     if layout.moves[:, at].all():
         layout.moves[:, at] = mode.turns != 0
-
-
-def _fill_position(layout: Layout, heading: _Socket, position: np.ndarray) -> None:
-    """A step follows an arc as it turns, so the one that reaches a pose is not its position."""
-    angle = layout.place[:, heading.step]
-    step = position * np.exp(-0.5j * angle) / np.sinc(angle / math.tau)
-    layout.place[:, heading.step - 2 : heading.step] = np.column_stack([step.real, step.imag])
-    layout.is_fitted[heading.point.start - 2 : heading.point.start] = True
 
 
 def _sockets(group: LatentGroup) -> Iterator[_Socket]:

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, ClassVar
 
 from gwm_jax import groups
+from gwm_jax.data import scans, tiles
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.data.splits import infer_kind
@@ -14,7 +15,8 @@ from gwm_jax.methods.base import Method, latent_group
 from gwm_jax.methods.heads import HEADS
 from gwm_jax.methods.objective import Objective
 from gwm_jax.methods.spectral_phase import SpectralInit
-from gwm_jax.models.encoders import Encoder, ImageSize
+from gwm_jax.models import walls
+from gwm_jax.models.encoders import SCAN_ENCODERS, Encoder, ImageSize
 from gwm_jax.models.group_network import GroupNetwork, Step
 from gwm_jax.settings import Flat
 from gwm_jax.training.optimizers import Optimizer
@@ -53,6 +55,17 @@ _CONTINUOUS_STATES = {
     "clip": 1.0,
 }
 _IMAGES = {"encoder": "strips", "encoder_width": 128, "learning_rate": 3e-3}
+# Many features for each of the states that recur: the encoder has more to learn, and no noise.
+_FEW_FEATURES = 64
+_MANY_FEATURES = {
+    "encoder_width": 128,
+    "step_width": 64,
+    "spectral_steps": 600,
+    "batch_size": 64,
+    "learning_rate": 3e-3,
+}
+_SMALL_AGENT = {"encoder": "pixels", "image_height": 64, "image_width": 64}
+_SCANS = {"encoder_width": 256, "spectral_steps": 4000}
 
 # The paper leaves the temperature, the volume's radius, the momentum and the distance open. These
 # have the best mean over both worlds in `experiments.paper_search`.
@@ -100,6 +113,7 @@ class GroupMethod(Method):
     action_heads: bool = True
     moves: str = ""
     mask: bool = True
+    map_size: int = 0
 
     spectral: SpectralInit = SpectralInit()
     objective: Objective = Objective(_LOSSES)
@@ -133,6 +147,8 @@ class GroupMethod(Method):
             heads=tuple(name for name in HEADS if name in self.objective.losses),
             reads_rings=self.spectral.read_rings,
             precision=self.precision,
+            has_extent=self.spectral.loop_closure,
+            map_size=self.map_size,
         )
 
     def training(self, network: GroupNetwork, problem: Problem) -> Training:  # type: ignore[override]
@@ -153,6 +169,8 @@ class GroupMethod(Method):
             settings |= _CONTINUOUS_STATES if is_continuous else {}
             settings["read_rings"] = self.embedded and is_continuous and not has_pixels
             settings |= _IMAGES if has_pixels else {}
+            if chosen.get("loop_closure", not self.spectral.unrolls):
+                settings |= _for_loop_closure(data, chosen)
         heads = {name: 1.0 for name, array in HEADS.items() if getattr(data, array) is not None}
         return settings | {"losses": settings["losses"] | heads}
 
@@ -163,9 +181,26 @@ class GroupMethod(Method):
         return parts | ({"horizon"} if "rollout" not in self.objective.losses else set())
 
 
+def _for_loop_closure(data: Dataset, chosen: Flat) -> Flat:
+    """A map of the walls if moves are ever blocked, and an encoder that suits the observations."""
+    observations, settings = data.observations, dict[str, Any](loop_closure=True)
+    name = chosen.get("encoder")
+    if not (data.states_recur and data.actions.is_discrete):
+        name = name or scans.kind(data)
+        return settings | (_SCANS | {"encoder": name} if name in SCAN_ENCODERS else {})
+    if (data.source == data.target).any():
+        settings["map_size"] = min(int(data.pairs().max()) + 1, walls.MOST_MOVES)
+    if name in (None, "tiles") and (side := tiles.side_of(data)):
+        return settings | _MANY_FEATURES | {"encoder": "tiles", "tile": side}
+    settings |= _MANY_FEATURES if observations.size > _FEW_FEATURES else {}
+    return settings | (_SMALL_AGENT if observations.is_image and name in (None, "pixels") else {})
+
+
 @dataclasses.dataclass(frozen=True)
 class FlatMethod(GroupMethod):
     """The same on R^d, with as many coordinates as the named latent's step."""
+
+    spectral: SpectralInit = SpectralInit(unrolls=True)
 
     def _group(self) -> groups.LatentGroup:
         return groups.Euclidean(super()._group().step_size)

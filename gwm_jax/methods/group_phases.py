@@ -1,6 +1,7 @@
 """Training the group model: the spectral fit, the main objective, then the heads."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 from gwm_jax import groups, losses
 from gwm_jax.data.dataset import Dataset, preprocessed_copy
 from gwm_jax.errors import InputError
+from gwm_jax.layout.spectral_init import Layout
 from gwm_jax.methods import spectral_phase, windows
 from gwm_jax.methods.heads import HEADS, heads_phase
 from gwm_jax.models.group_network import GroupNetwork
@@ -24,12 +26,35 @@ if TYPE_CHECKING:
     from gwm_jax.methods.group import GroupMethod
 
 
+# An exact layout cannot be bettered. A noisy one is a guide, and gives way to the other losses.
+_EXACT_ANCHOR, _ANCHOR = (5.0, 5.0), (5.0, 0.5)
+
+
 class Runs(NamedTuple):
     """R runs of L consecutive transitions."""
 
     frames: jax.Array  # (L + 1, R) row numbers
     action: jax.Array  # (L, R, ...)
     key: jax.Array  # for the encoder's dropout
+
+
+class Anchor(NamedTuple):
+    """What keeps one seed's main phase from undoing its layout."""
+
+    targets: spectral_phase.Targets
+    first: np.ndarray  # the weight of the distance from it, at the start
+    last: np.ndarray  # and from half way
+    stops: np.ndarray  # (A,) the actions whose blocked moves the walls explain
+
+    @classmethod
+    def of(cls, layout: Layout, targets: spectral_phase.Targets) -> "Anchor":
+        weights = _EXACT_ANCHOR if layout.is_exact else _ANCHOR if layout.is_closed else (0, 0)
+        stops = layout.attempts.is_mover if layout.attempts else np.zeros(len(layout.steps), bool)
+        first, last = np.array(weights, np.float32)
+        return cls(targets, first, last, stops)
+
+
+_Own = tuple[Pool, Anchor | None]
 
 
 def training(method: "GroupMethod", network: GroupNetwork, problem: Problem) -> Training:
@@ -54,13 +79,21 @@ def training(method: "GroupMethod", network: GroupNetwork, problem: Problem) -> 
             raise InputError(f"The loss {head!r} needs the array '{HEADS[head]}' in the data.")
     spectral, members = method.spectral, problem.members
     layouts = spectral.layouts(network, table, train, moves)
-    constants = [spectral.constants(table, *pair) for pair in zip(train, layouts, strict=True)]
+    if problem.rounds > 1:  # later rounds have other frames, and may find other walls
+        layouts = [layout._replace(is_closed=False, attempts=None) for layout in layouts]
+    placed = spectral_phase.targets(network, table, train, layouts)
+    constants = [
+        spectral.constants(network, table, *pair) for pair in zip(train, layouts, strict=True)
+    ]
     variables = problem.initial_variables(network)
     variables["constants"] |= members.stack(constants)
 
-    phases: list[Phase] = [_main_phase(method, network, problem, at)]
-    if any(layout.is_found.any() for layout in layouts):
-        phases.insert(0, spectral.phase(network, method.optimizer, members, table, train, layouts))
+    anchors = None
+    if any(layout.is_closed for layout in layouts):
+        anchors = [Anchor.of(*pair) for pair in zip(layouts, placed, strict=True)]
+    phases: list[Phase] = [_main_phase(method, network, problem, at, anchors)]
+    if any(layout.is_fitted.any() for layout in layouts):
+        phases.insert(0, spectral.phase(network, method.optimizer, members, table, placed))
     if network.heads:
         heads, last = {name: terms[name] for name in network.heads}, problem.rounds - 1
         phases.append(heads_phase(network, members, method.steps, lambda: at(last), heads))
@@ -72,7 +105,8 @@ def _main_phase(
     network: GroupNetwork,
     problem: Problem,
     at: Callable[[int], tuple[Round, Dataset]],
-) -> Phase[Dataset, Pool, Runs]:
+    anchors: list[Anchor] | None,
+) -> Phase[Dataset, _Own, Runs]:
     first = at(0)[0]
     length = first.data.longest_run(first.train, method.run_length)
     horizon = min(length, math.ceil(method.horizon * length / method.run_length))
@@ -81,21 +115,22 @@ def _main_phase(
         left_out.append("rollout")
     steps_per_round = method.steps // problem.rounds
 
-    def inputs(_: Variables, step: int) -> Inputs[Dataset, Pool]:
+    def inputs(_: Variables, step: int) -> Inputs[Dataset, _Own]:
         (data, train), table = at(min(step // steps_per_round, problem.rounds - 1))
         # Where states repeat, each distinct transition counts once, however often it was seen.
         is_pairs = problem.split == "pairs" and length == 1
         starts = [data.distinct(r) if is_pairs else data.run_starts(r, length) for r in train]
-        return Inputs(table, problem.members.stack(pools(starts, problem.capacity)))
+        own = itertools.zip_longest(pools(starts, problem.capacity), anchors or [])
+        return Inputs(table, problem.members.stack(list(own)))
 
-    def sample(key: jax.Array, inputs: Inputs[Dataset, Pool]) -> Runs:
+    def sample(key: jax.Array, inputs: Inputs[Dataset, _Own]) -> Runs:
         table = inputs.shared
-        rows = inputs.own.draw(key, max(2, method.batch_size // length)) + np.c_[:length]
+        rows = inputs.own[0].draw(key, max(2, method.batch_size // length)) + np.c_[:length]
         frames = jnp.concatenate([table.source[rows[:1]], table.target[rows]])
         return Runs(frames, jnp.asarray(table.action[rows]), jax.random.fold_in(key, 1))
 
     def loss(
-        variables: Variables, runs: Runs, inputs: Inputs[Dataset, Pool], done: jax.Array
+        variables: Variables, runs: Runs, inputs: Inputs[Dataset, _Own], done: jax.Array
     ) -> Outcome:
         # The lifted start: no projection for the first half of `lift`, then a linear rise.
         projection = jnp.clip(2 * done / method.lift - 1, 0, 1) if method.lift else 1.0
@@ -103,17 +138,26 @@ def _main_phase(
         rows = over_devices(runs.frames.ravel())
         obs = jnp.asarray(inputs.shared.frames).at[rows].get(mode="promise_in_bounds")
         z, carried = network.training_points(variables, obs, projection, runs.key)
+        anchor, goes = inputs.own[1], None
+        if anchor and network.map_size:
+            stays = runs.frames[:-1] == runs.frames[1:]
+            goes = ~(stays & jnp.asarray(anchor.stops)[runs.action])
         latents = _latents(
             functools.partial(network.apply, variables, method="delta"),
             network.space,
             z.reshape(*runs.frames.shape, -1),
-            runs.action,
+            (runs.action, goes),
             horizon if "rollout" in terms else 0,
         )
         if "transition" in terms and method.transition_ramp:
             # At full weight from the start, this term collapses the encoder.
             weight = terms["transition"].weight * jnp.minimum(done / method.transition_ramp, 1)
             terms["transition"] = losses.Term(terms["transition"].function, weight)
+        if anchor:
+            weight = anchor.last + (anchor.first - anchor.last) * jnp.maximum(1 - 2 * done, 0)
+            terms["layout"] = losses.Term(
+                lambda space, _: anchor.targets.error(space, z, rows), weight
+            )
         return Outcome(*losses.weighted_sum(terms, network.space, latents), carried)
 
     return Phase(
@@ -133,23 +177,36 @@ def _latents(
     delta: Callable,
     space: groups.LatentGroup,
     z: jax.Array,
-    action: jax.Array,
+    moves: tuple[jax.Array, jax.Array | None],
     horizon: int,
 ) -> losses.Latents:
-    """Predictions along runs of points (L + 1, R, size) and actions (L, R, ...)."""
+    """Predictions along runs of points (L + 1, R, size).
+
+    `moves` has the actions (L, R, ...) and, if walls explain some, which (L, R) went through.
+    """
 
     def flat(array: jax.Array) -> jax.Array:
         return array.reshape(-1, *array.shape[2:])
 
-    def advance(point: jax.Array, action: jax.Array) -> tuple[jax.Array, None]:
-        return space.move(point, delta(space.features(point), action)[0]), None
+    def steps(
+        point: jax.Array, action: jax.Array, goes: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array]:
+        step, is_free = delta(space.features(point), action)
+        return step if goes is None else step * goes[:, None], is_free
+
+    def advance(
+        point: jax.Array, move: tuple[jax.Array, jax.Array | None]
+    ) -> tuple[jax.Array, None]:
+        return space.move(point, steps(point, *move)[0]), None
 
     rollout = None
     if horizon:
         starts = len(z) - horizon
-        windows = jnp.stack([flat(action[k : k + starts]) for k in range(horizon)])
+        windows = jax.tree.map(
+            lambda x: jnp.stack([flat(x[k : k + starts]) for k in range(horizon)]), moves
+        )
         rollout = jax.lax.scan(advance, flat(z[:starts]), windows)[0], flat(z[horizon:])
-    before, action = over_devices(flat(z[:-1])), flat(action)
-    step, moves = delta(space.features(before), action)
+    before, (action, goes) = over_devices(flat(z[:-1])), jax.tree.map(flat, moves)
+    step, is_free = steps(before, action, goes)
     predicted = space.move(before, step)
-    return losses.Latents(before, flat(z[1:]), predicted, action, step, moves, rollout=rollout)
+    return losses.Latents(before, flat(z[1:]), predicted, action, step, is_free, rollout=rollout)

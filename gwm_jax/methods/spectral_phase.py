@@ -14,11 +14,13 @@ import optax
 from gwm_jax.data import scaling
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ActionFormat
-from gwm_jax.discovery.circles import action_gain
-from gwm_jax.discovery.modes import EXACT
 from gwm_jax.errors import InputError
+from gwm_jax.groups import LatentGroup
 from gwm_jax.layout import spectral_init
+from gwm_jax.layout.linear.circles import action_gain
+from gwm_jax.layout.modes import EXACT
 from gwm_jax.layout.spectral_init import Layout
+from gwm_jax.methods import maps
 from gwm_jax.models.group_network import GroupNetwork
 from gwm_jax.training.members import Members
 from gwm_jax.training.optimizers import Optimizer
@@ -27,40 +29,87 @@ from gwm_jax.training.samplers import Pool, pools
 
 _LOG = logging.getLogger(__name__)
 _BATCH = 128
+_NEAR = 0.05  # below this distance, a robust error is a square too
+_LAST_RATE = 0.05  # of the first
 
 
-class _Targets(NamedTuple):
+class Targets(NamedTuple):
+    """One seed's layout, as a training step reads it."""
+
     frames: Pool  # those that have a place
-    place: np.ndarray
-    is_fitted: np.ndarray
+    place: np.ndarray  # (F, step_size)
+    is_placed: np.ndarray  # (F,)
+    is_fitted: np.ndarray  # (size,)
+    is_robust: np.ndarray  # some places may be far off
+
+    def error(self, space: LatentGroup, point: jax.Array, frames: jax.Array) -> jax.Array:
+        """The mean distance of points (B, size) from the places of their frames (B,)."""
+        target = space.exp(jnp.asarray(self.place)[frames])
+        is_known = self.is_fitted & jnp.asarray(self.is_placed)[frames, None]
+        target = jnp.where(is_known, target, jax.lax.stop_gradient(point))
+        squares = space.distance(point, target, "squared")
+        return jnp.mean(jnp.where(self.is_robust, jnp.sqrt(squares + _NEAR**2), squares))
+
+
+def targets(
+    network: GroupNetwork, table: Dataset, train: Sequence[np.ndarray], layouts: Sequence[Layout]
+) -> list[Targets]:
+    is_embedded = network.space == network.group.embedded()
+    known = [
+        np.intersect1d(table.states(rows), np.flatnonzero(found.is_placed))
+        for rows, found in zip(train, layouts, strict=True)
+    ]
+    return [
+        Targets(
+            pool,
+            found.place,
+            found.is_placed,
+            found.is_fitted if is_embedded else _angles(network, found),
+            np.array(found.is_closed and not found.is_exact),
+        )
+        for pool, found in zip(pools(known), layouts, strict=True)
+    ]
 
 
 @dataclasses.dataclass(frozen=True)
 class SpectralInit:
-    """Finds the circles by linear algebra, and fits the encoder to them for some `steps`.
+    """Finds the poses by linear algebra, and fits the encoder to them for some `steps`.
 
     Attributes:
         steps: 0 leaves everything to a random start.
         constant_turns: keep a turn as it was found, even if it is inexact.
         read_rings: read an angle off observations that hold its cosine and sine.
+        loop_closure: lay out positions too, and circles that are no linear function of features.
+        unrolls: give the layout to a plain latent as well, with each angle as a number.
     """
 
     steps: int = 200
     constant_turns: bool = False
     read_rings: bool = False
+    loop_closure: bool = False
+    unrolls: bool = False
 
     def layouts(
         self, network: GroupNetwork, table: Dataset, train: Sequence[np.ndarray], moves: np.ndarray
     ) -> list[Layout]:
         """Each seed's, from its training rows alone."""
         group, wanted = network.group, len(spectral_init.circle_steps(network.group))
-        if not self.steps or not wanted:
-            return [spectral_init.blank(group, table, moves)] * len(train)
+        blank = spectral_init.blank(group, table, moves)
+        if not self.steps:
+            return [blank] * len(train)
+
+        is_embedded = network.space == group.embedded()
+        closes = self.loop_closure and is_embedded and spectral_init.can_close(group)
+
+        def find(rows: np.ndarray) -> Layout:
+            given = group, table, rows, moves, self.read_rings
+            if closes and (closed := spectral_init.by_closure(*given, self.unrolls)):
+                fits = closed.attempts and len(closed.attempts.start) <= network.map_size
+                return closed if fits else closed._replace(attempts=None)
+            return spectral_init.by_linear_search(*given) if wanted else blank
+
         distinct = {rows.tobytes(): rows for rows in train}  # a sweep's seeds share their splits
-        found = {
-            key: spectral_init.find(group, table, rows, moves, self.read_rings)
-            for key, rows in distinct.items()
-        }
+        found = {key: find(rows) for key, rows in distinct.items()}
         layouts = [found[rows.tobytes()] for rows in train]
         counts = [each.is_found.sum() + each.readout.any(axis=0).sum() // 2 for each in layouts]
         if short := sum(count < wanted for count in counts):
@@ -71,18 +120,24 @@ class SpectralInit:
             )
         return layouts
 
-    def constants(self, table: Dataset, rows: np.ndarray, found: Layout) -> Variables:
+    def constants(
+        self, network: GroupNetwork, table: Dataset, rows: np.ndarray, found: Layout
+    ) -> Variables:
         """One seed's values for the network's "constants" collection."""
-        turns = (found.steps != 0).any(axis=1)
+        turns = (found.steps[:, found.is_found] != 0).any(axis=1)
         step = {
             "start": found.steps,
             "moves": found.moves,
             # Unless every action turns, a turn is most readable if it leaves the rest alone.
             "rests": np.outer(turns & ~turns.all(), ~found.is_found),
             # InfoNCE gains by stretching a turn, so one that the data has pinned down is kept.
-            "learns": ~((found.residual < EXACT) | (found.is_found & self.constant_turns)),
+            "learns": ~(
+                (found.residual < EXACT)
+                | (found.is_found & found.steps.any(axis=0) & self.constant_turns)
+            ),
         }
         values = {"rescale_obs": scaling.centred(table, rows), "step": step}
+        values |= maps.constants(network, found)
         if self.read_rings:
             # The network reads the rescaled vector.
             centre, gain = (values["rescale_obs"][name] for name in ("centre", "gain"))
@@ -100,39 +155,31 @@ class SpectralInit:
         optimizer: Optimizer,
         members: Members,
         table: Dataset,
-        train: Sequence[np.ndarray],
-        layouts: Sequence[Layout],
-    ) -> Phase[Dataset, _Targets, tuple[jax.Array, jax.Array]]:
-        """Fits the encoder's circles to the phases of the modes."""
-        space, is_embedded = network.space, network.space == network.group.embedded()
-        known = [
-            np.intersect1d(table.states(rows), np.flatnonzero(found.is_placed))
-            for rows, found in zip(train, layouts, strict=True)
-        ]
-        targets = [
-            _Targets(pool, found.place, found.is_fitted if is_embedded else _angles(network, found))
-            for pool, found in zip(pools(known), layouts, strict=True)
-        ]
+        placed: Sequence[Targets],
+    ) -> Phase[Dataset, Targets, tuple[jax.Array, jax.Array]]:
+        """Fits the encoder to the layout."""
 
         def loss(
             variables: Variables,
             batch: tuple[jax.Array, jax.Array],
-            inputs: Inputs[Dataset, _Targets],
+            inputs: Inputs[Dataset, Targets],
             _: jax.Array,
         ) -> Outcome:
             (rows, key), own = batch, inputs.own
             obs = jnp.asarray(inputs.shared.frames[rows])
             point, carried = network.training_points(variables, obs, 0.0, key)
-            target = space.exp(jnp.asarray(own.place[rows]))
-            target = jnp.where(own.is_fitted, target, jax.lax.stop_gradient(point))
-            return Outcome(jnp.mean(space.distance(point, target, "squared")), {}, carried)
+            return Outcome(own.error(network.space, point, rows), {}, carried)
 
         return Phase(
             name="spectral",
             steps=self.steps,
             trains=("encoder", "to_raw"),
-            optimizer=optax.adam(optimizer.learning_rate),
-            inputs=lambda *_: Inputs(table, members.stack(targets)),
+            optimizer=optax.adam(
+                optax.cosine_decay_schedule(optimizer.learning_rate, self.steps, _LAST_RATE)
+                if self.loop_closure
+                else optimizer.learning_rate
+            ),
+            inputs=lambda *_: Inputs(table, members.stack(placed)),
             sample=lambda key, x: (x.own.frames.draw(key, _BATCH), jax.random.fold_in(key, 1)),
             loss=loss,
             rate_factor=optimizer.rate_factor,

@@ -9,9 +9,15 @@ import jax
 import jax.numpy as jnp
 
 from gwm_jax.data.formats import ObservationFormat
+from gwm_jax.data.tiles import Tiles
 from gwm_jax.errors import InputError
 from gwm_jax.models import own_encoders
 from gwm_jax.models.layers import MLP, as_input, dense
+
+SCAN_ENCODERS = ("scan", "fan")
+_SCAN_GAIN = 4  # most ranges are far below the longest
+_SCAN_JITTER = 0.17  # radians
+_SCAN_ARROWS = 4  # features that turn with the scanner
 
 
 class VectorEncoder(nn.Module):
@@ -36,6 +42,35 @@ class StripEncoder(nn.Module):
         x = nn.gelu(dense(48, 1.4)(x.reshape(-1, 2 * height * channels)))
         x = nn.gelu(dense(64, 1.4)(x.reshape(-1, 96)))
         return MLP((self.width, self.width), gain=1.4, activation=nn.gelu)(x.reshape(count, -1))
+
+
+class ScanEncoder(nn.Module):
+    """Reads a range scan (B, D). A door frame makes a range jump, so it takes some depth.
+
+    If the beams go all round, a turn only rolls them. The scan is then rolled to face its widest
+    side, so that every heading at one place teaches the same weights.
+    """
+
+    width: int
+    is_all_round: bool
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        x = x.reshape(len(x), -1)
+        network = MLP((self.width,) * 3, gain=1.4, activation=nn.gelu)
+        if not self.is_all_round:
+            return network(_SCAN_GAIN * x)
+        count = x.shape[1]
+        beams = jnp.exp(2j * math.pi * jnp.arange(count) / count)
+        widest = jnp.angle(x @ beams)
+        if train:  # as noise moves it too
+            widest += _SCAN_JITTER * jax.random.normal(self.make_rng("dropout"), widest.shape)
+        front = jnp.round(widest * count / math.tau).astype(int) % count
+        rolled = jnp.take_along_axis(x, (front[:, None] + jnp.arange(count)) % count, axis=1)
+        place = network(_SCAN_GAIN * rolled)
+        forward, leftward = jnp.split(dense(2 * _SCAN_ARROWS, 1.0)(place), 2, axis=1)
+        arrows = (forward + 1j * leftward) * beams[front, None]
+        return jnp.hstack([place, arrows.real, arrows.imag])
 
 
 class PaperCNN(nn.Module):
@@ -132,6 +167,25 @@ class Features(Preprocess):
         return features.reshape(len(obs), -1).astype(jnp.float32)
 
 
+@dataclasses.dataclass(frozen=True)
+class Flattened(Preprocess):
+    """Makes a picture a vector. Each pixel is then rescaled alone, so the background drops out."""
+
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        return super().__call__(obs).reshape(len(obs), -1)
+
+
+@dataclasses.dataclass(frozen=True)
+class TileMoments(Preprocess):
+    """Reads a grid as categories."""
+
+    _: dataclasses.KW_ONLY
+    tiles: Tiles
+
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        return self.tiles(jnp.asarray(obs))
+
+
 class MixedEncoder(nn.Module):
     """An encoder for the picture at the front of a vector, beside one for the rest."""
 
@@ -153,6 +207,7 @@ class Encoder:
     name: str = "mlp"
     width: int = 32
     own: own_encoders.Own | None = None
+    tile: int = 0  # the side of one, for "tiles"
 
     def build(
         self, observations: ObservationFormat, size: ImageSize
@@ -162,6 +217,15 @@ class Encoder:
             return VectorEncoder(self.width), Features(frozen=self.own)
         if self.own is not None:
             return own_encoders.as_linen(self.own), Preprocess()
+        if self.name == "tiles":
+            if not self.tile or (tiles := Tiles.of(observations, self.tile)) is None:
+                raise InputError(
+                    f"The encoder 'tiles' reads a grid, but tiles of side {self.tile} do not make "
+                    f"observations of shape {observations.shape}. Set tile, or another encoder."
+                )
+            return VectorEncoder(self.width), TileMoments(tiles=tiles)
+        if self.name in SCAN_ENCODERS and not observations.has_pixels:
+            return ScanEncoder(self.width, self.name == "scan"), Preprocess()
         if observations.image_part:
             start, image = observations.image_part
             encoder, inner = self.build(image, size)
@@ -169,7 +233,11 @@ class Encoder:
             example = jax.ShapeDtypeStruct((1, observations.size), jnp.float32)
             shape = jax.eval_shape(preprocess.picture, example).shape[1:]
             return MixedEncoder(encoder, shape, self.width), preprocess
-        if self.name not in ("mlp", "strips", "paper_cnn"):
+        if self.name in SCAN_ENCODERS:
+            raise InputError(
+                f"The encoder {self.name!r} reads vectors, but the observations have pixels."
+            )
+        if self.name not in ("mlp", "pixels", "strips", "paper_cnn"):
             raise InputError(f"The encoder {self.name!r} is for object models, such as 'howm'.")
         if self.name != "mlp" and not observations.is_image:
             raise InputError(
@@ -183,10 +251,17 @@ class Encoder:
         fitted = Preprocess.to_fit(observations, size)
         if self.name == "strips":
             return StripEncoder(self.width), Preprocess(fitted.block, columns_first=True)
+        if self.name == "pixels":
+            return VectorEncoder(self.width), Flattened(fitted.block)
         return VectorEncoder(self.width), fitted
 
     def unread(self, observations: ObservationFormat) -> set[str]:
         sizes = {"image_height", "image_width"}
+        if self.own is None and self.name == "tiles":
+            return sizes
+        return {"tile"} | self._unread(observations, sizes)
+
+    def _unread(self, observations: ObservationFormat, sizes: set[str]) -> set[str]:
         if self.own is not None:
             is_frozen = isinstance(self.own, own_encoders.Frozen)
             return sizes | ({"encoder"} if is_frozen else {"encoder", "encoder_width"})

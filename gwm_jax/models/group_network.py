@@ -13,6 +13,7 @@ from gwm_jax.models import own_encoders
 from gwm_jax.models.encoders import Preprocess
 from gwm_jax.models.layers import MLP, Rescale, dense
 from gwm_jax.models.network import Network
+from gwm_jax.models.walls import Walls
 
 
 class Step(nn.Module):
@@ -64,6 +65,18 @@ class Readout(nn.Module):
         return jnp.where(weights.any(axis=0), x @ weights + bias, raw)
 
 
+class Extent(nn.Module):
+    """The unit of each raw output and of each feature: 1, or the radius of the map."""
+
+    raw_size: int
+    feature_size: int
+
+    @nn.compact
+    def __call__(self) -> tuple[jax.Array, jax.Array]:
+        raw = self.variable("constants", "raw", jnp.ones, self.raw_size)
+        return raw.value, self.variable("constants", "features", jnp.ones, self.feature_size).value
+
+
 class GroupNetwork(Network):
     """The encoder, Δ, and the reward and termination heads.
 
@@ -77,6 +90,8 @@ class GroupNetwork(Network):
         heads: which of "reward" and "termination" to predict.
         reads_rings: a circle that the observations trace is read off them, not learned.
         precision: the type in which the encoder computes.
+        has_extent: each feature of a point has a constant unit, so that a map can be large.
+        map_size: the moves that its `Walls` can hold, or 0 for none.
     """
 
     group: LatentGroup
@@ -88,11 +103,15 @@ class GroupNetwork(Network):
     heads: tuple[str, ...]
     reads_rings: bool
     precision: str
+    has_extent: bool = False
+    map_size: int = 0
 
     def setup(self) -> None:
         self.rescale_obs = Rescale()
         self.rescale_action = Rescale()
         self.readout = Readout()
+        self.extent = Extent(self.space.raw_size, self.space.feature_size)
+        self.walls = Walls(self.map_size)
         self.to_raw = dense(self.space.raw_size, 0.3)
         self.head = {name: MLP((32, 32), 1) for name in self.heads}
 
@@ -100,14 +119,20 @@ class GroupNetwork(Network):
         return self.space.coordinates(self.point(self.preprocess(obs)))
 
     def predict(self, z: jax.Array, action: jax.Array) -> jax.Array:
-        return self.group.move(z, self.delta(self.group.features(z), action)[0])
+        features = self.group.features(z)
+        landing = self.group.move(z, self.delta(features, action)[0])
+        if not self.map_size:
+            return landing
+        return jnp.where(self.walls(features, self.group.features(landing))[:, None], landing, z)
 
     def outcome(self, z: jax.Array, action: jax.Array, name: str) -> jax.Array:
         """The predicted reward, or the logit of termination, (B,)."""
         # An episode ends because of where a move lands, whichever move that was.
-        inputs = self.group.features(self.predict(z, action))
+        inputs = self._in_units(self.group.features(self.predict(z, action)))
         if name == "reward":
-            inputs = jnp.hstack([inputs, self.group.features(z), self._action_vector(action)])
+            inputs = jnp.hstack(
+                [inputs, self._in_units(self.group.features(z)), self._action_vector(action)]
+            )
         return self.head[name](inputs)[:, 0]
 
     def point(
@@ -119,6 +144,7 @@ class GroupNetwork(Network):
             jnp.float32
         )
         raw = self.to_raw(features.reshape(len(preprocessed), -1))
+        raw = raw * self.extent()[0] if self.has_extent else raw
         return self.space.from_raw(self.readout(x, raw) if self.reads_rings else raw, projection)
 
     @nn.nowrap
@@ -137,13 +163,16 @@ class GroupNetwork(Network):
         )  # type: ignore[return-value]
 
     def delta(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
-        step, moves = self.step(features, self._action_vector(action))
+        step, moves = self.step(self._in_units(features), self._action_vector(action))
         # A rate's step is that of the median duration, times this one's.
         return step if self.actions.dt is None else step * action[:, -1:], moves
 
     def __call__(self, obs: jax.Array, action: jax.Array) -> object:
         z = self.encode(obs)
         return self.predict(z, action), [self.outcome(z, action, name) for name in self.heads]
+
+    def _in_units(self, features: jax.Array) -> jax.Array:
+        return features / self.extent()[1] if self.has_extent else features
 
     def _action_vector(self, action: jax.Array) -> jax.Array:
         if self.actions.is_discrete:

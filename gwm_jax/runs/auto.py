@@ -1,4 +1,4 @@
-"""`latent="auto"`: short trials of the latents that discovery suggests."""
+"""`latent="auto"`: what the loops show, or else short trials of what discovery suggests."""
 
 import logging
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.splits import draw_split
-from gwm_jax.discovery import discover
+from gwm_jax.discovery import discover, findings
 from gwm_jax.evaluation import scores
 from gwm_jax.evaluation.trained import Metrics, Trained
+from gwm_jax.layout.closure import Closure
 from gwm_jax.methods.heads import HEADS
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.runs.own_parts import OwnParts
@@ -25,13 +26,17 @@ _VALIDATION = 0.15
 _MARGIN = 3.0
 
 
-def choose(data: Dataset, asked: Settings, chosen: Flat, own: OwnParts) -> Metrics:
-    """What `discover` finds in training `data`, each candidate's score, and the one "chosen"."""
-    found = discover.in_dataset(data)
+def choose(
+    data: Dataset, asked: Settings, chosen: Flat, own: OwnParts
+) -> tuple[Metrics, Closure | None]:
+    """What `discover` finds in training `data`, any candidates' scores, and the one "chosen"."""
+    found, closed = discover.in_dataset(data)
     _LOG.info("Discovery: %s, %s. %s", found["verdict"], found["latent"], found["reason"])
+    if closed:
+        return found | {"candidates": [], "chosen": found["latent"]}, closed
     count, free = len(found["circles"]), found["free_dimensions"]
-    specs = [discover.spec(count, free + more) for more in (0, 1, 3)]
-    specs += [discover.spec(0, 2 * count + free)] * (count > 0)
+    specs = [findings.spec(count, free + more) for more in (0, 1, 3)]
+    specs += [findings.spec(0, 2 * count + free)] * (count > 0)
     candidates = [_trial(data, spec, asked, chosen, own) for spec in specs]
     best = candidates[0]
     for candidate in candidates:
@@ -40,7 +45,7 @@ def choose(data: Dataset, asked: Settings, chosen: Flat, own: OwnParts) -> Metri
         margin = np.clip((100 - best["mrr"]) / 2, 1, _MARGIN)
         best = candidate if candidate["mrr"] > best["mrr"] + margin else best
     _LOG.info("Latent: %s. All seeds share the split that chose it.", best["latent"])
-    return found | {"candidates": candidates, "chosen": best["latent"]}
+    return found | {"candidates": candidates, "chosen": best["latent"]}, None
 
 
 def _trial(data: Dataset, spec: str, asked: Settings, chosen: Flat, own: OwnParts) -> Metrics:

@@ -14,6 +14,7 @@ from gwm_jax.envs import World
 from gwm_jax.envs import world as worlds
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.trained import Metrics, Trained
+from gwm_jax.layout.closure import Closure
 from gwm_jax.models.network import Network
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.runs import auto, weights
@@ -37,6 +38,7 @@ class Setup:
     at: Callable[[int], tuple[Transitions, Dataset]]  # the data in a round, as the model sees it
     capacity: int  # for the online loop, the most frames that it will collect
     discovery: Metrics | None  # how the latent was chosen, if it was "auto"
+    closure: Closure | None  # the loops that chose it, if they did
 
     @functools.cached_property
     def network(self) -> Network:
@@ -79,12 +81,13 @@ def prepare(
 ) -> Iterator[Setup]:
     """Collects the first data and resolves the settings. A world stays open until the exit.
 
-    A run that was begun in format 1 goes on with no offset, categories or times, as it had none.
+    A run that was begun in format 1 goes on with no offset, categories, times or loop closure.
     """
     if not isinstance(source, Transitions | World):
         raise InputError(f"data is a {type(source).__name__}; pass gwm.load_data(path) or a World.")
     own, given = own or OwnParts(), dict(chosen)
     method, chosen = _method_and_settings(source, given, own)
+    chosen = {"loop_closure": False, **chosen} if is_format_1 else chosen
     asked = Settings.of(method or methods.named("group"), chosen).with_own(own)
     if asked.online.rounds and not asked.method._trains_online:
         raise InputError(f"The model {asked.flat()['model']!r} trains on fixed data only.")
@@ -105,7 +108,7 @@ def prepare(
         Placement(1, settings.members.batch_devices)
         settings.warn_of_unread(given, observations)
 
-        discovery = None
+        discovery = closure = None
         if settings.flat()["latent"] == "auto" and "latent" in settings.paths:
             if not settings.method._finds_latent or "holdout" in settings.members.sweep:
                 raise InputError(
@@ -113,7 +116,8 @@ def prepare(
                 )
             # One latent serves every seed, so what one holds out, all must.
             settings = settings.changed({"shared_split": True})
-            discovery = auto.choose(data.subset(settings.splits(data)[0].train), asked, chosen, own)
+            known = data.subset(settings.splits(data)[0].train)
+            discovery, closure = auto.choose(known, asked, chosen, own)
             settings = settings.changed({"latent": discovery["chosen"]})
 
         @functools.lru_cache(maxsize=1)
@@ -125,7 +129,7 @@ def prepare(
 
         formats, parts = (data.observations, data.actions), (own.descriptions(), own.fingerprints())
         record = Record(settings.flat(), *formats, data.fingerprint, *parts)
-        yield Setup(settings, record, at, capacity, discovery)
+        yield Setup(settings, record, at, capacity, discovery, closure)
 
 
 def _method_and_settings(

@@ -177,7 +177,7 @@ def _store(
     log: Log,
 ) -> None:
     """Writes the results. metrics.json goes last, as it marks the run as finished."""
-    from gwm_jax.report import errors, page, sweeps  # matplotlib takes a second to import
+    from gwm_jax.report import errors, loops, page, sweeps  # matplotlib takes a second to import
 
     weights.save(path, setup.record, trained.models)
     if not (path / PROFILE).exists():
@@ -192,6 +192,7 @@ def _store(
             *setup.settings.method.pictures(trained),
             *errors.pictures(trained, metrics["evidence"]),
         ]
+    pictures += loops.pictures(setup.closure) if setup.closure else []
     facts = summary.facts(
         source if isinstance(source, Transitions) else setup.at(setup.problem.rounds - 1)[0]
     )

@@ -52,13 +52,13 @@ def test_noise_has_no_structure():
 
 def test_minigrid_has_a_heading_and_a_plane():
     found = gwm.discover(gwm.World("minigrid").collect())
-    assert (found["verdict"], found["latent"], circles(found)) == ("found", "S1xR2", [(4, [1])])
+    assert (found["verdict"], found["latent"], circles(found)) == ("found", "SE2", [(4, [1])])
 
 
 def test_steering_turns_a_circle_in_proportion():
     found = gwm.discover(gwm.World("vehicle", transitions=8000).collect())
     period = pytest.approx(2 * np.pi / 0.6, rel=0.01)
-    assert (found["latent"], circles(found)) == ("S1xR2", [(period, [1])])
+    assert (found["latent"], circles(found)) == ("SE2", [(period, [1])])
 
 
 def test_a_pendulums_circle_has_no_period():

@@ -24,6 +24,7 @@ ROWS = {
     "scale": "seeds_8",
     "reading": "inspect_csv_1000000_by_12",
     "calibration": "tune_passage_sound",
+    "outside": "train_lava_gap_11_group",
 }
 
 

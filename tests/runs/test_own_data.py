@@ -60,8 +60,10 @@ def test_auto_chooses_on_training_data_and_shows_its_evidence(lattice, tmp_path)
     data = gwm.Transitions(**lattice([6, 4], [[1, 0], [0, 1], [0, -1]], walls=[1]))
     run = gwm.train(data, "auto", seeds=2, steps=300, out=tmp_path)
     assert run.config["latent"] == "S1xR1"
-    assert len(run.metrics["discovery"]["candidates"]) == 4
-    assert "period 6.00" in (tmp_path / "report.html").read_text()
+    assert run.metrics["discovery"]["candidates"] == []  # the loops decide
+    page = (tmp_path / "report.html").read_text()
+    assert "period 6.00" in page
+    assert "Loop closure" in page
 
 
 def test_encode_exports_a_row_for_each_transition(torus_run, tmp_path, gwm_command):

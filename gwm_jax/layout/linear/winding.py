@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gwm_jax.discovery.modes import EXACT, HALF_TURN, Mode, gaps
+from gwm_jax.layout.modes import EXACT, HALF_TURN, Mode, gaps
 
 _CUTS = 64
 _CHAIN = 0.8  # the share of a half turn's actions that is a function of the state

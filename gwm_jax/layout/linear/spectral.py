@@ -10,9 +10,10 @@ import numpy as np
 import scipy.linalg
 import threadpoolctl
 
-from gwm_jax.discovery import basis
-from gwm_jax.discovery.features import MAX_FEATURES, whitened
-from gwm_jax.discovery.modes import (
+from gwm_jax.layout.features import MAX_FEATURES, whitened
+from gwm_jax.layout.linear import basis
+from gwm_jax.layout.linear.winding import Edges
+from gwm_jax.layout.modes import (
     EXACT,
     HALF_TURN,
     ON_CIRCLE,
@@ -21,7 +22,6 @@ from gwm_jax.discovery.modes import (
     clean_turns,
     independent,
 )
-from gwm_jax.discovery.winding import Edges
 
 _SEARCH_FEATURES = 96
 _MAX_STARTS = 96

@@ -7,8 +7,9 @@ import numpy as np
 
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ActionFormat
-from gwm_jax.discovery import features, path_integration, spectral
-from gwm_jax.discovery.modes import Mode
+from gwm_jax.layout import features
+from gwm_jax.layout.linear import path_integration, spectral
+from gwm_jax.layout.modes import Mode
 
 _LONG_RUN = 16
 _WIDE = 512

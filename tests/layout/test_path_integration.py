@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gwm_jax.discovery.path_integration import find_circles
+from gwm_jax.layout.linear.path_integration import find_circles
 
 
 def circles(see, steps, episodes=40, length=200):

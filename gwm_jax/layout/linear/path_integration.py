@@ -12,8 +12,8 @@ import scipy.linalg
 import scipy.optimize
 import scipy.sparse
 
-from gwm_jax.discovery.features import whitened, with_random_features
-from gwm_jax.discovery.modes import Mode, clean_turns, independent, reduced
+from gwm_jax.layout.features import whitened, with_random_features
+from gwm_jax.layout.modes import Mode, clean_turns, independent, reduced
 
 MAX_TRANSITIONS = 40_000
 _SEARCH_FEATURES = 96

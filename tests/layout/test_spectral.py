@@ -4,7 +4,7 @@ import pytest
 import gwm_jax as gwm
 from gwm_jax.data.dataset import index
 from gwm_jax.data.splits import draw_split
-from gwm_jax.discovery.spectral import find_circles
+from gwm_jax.layout.linear.spectral import find_circles
 
 
 def circles(arrays, holdout=0.25, seed=0, limit=4):

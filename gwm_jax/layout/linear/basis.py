@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gwm_jax.discovery.modes import EXACT, Mode, clean_turns, is_harmonic, oriented
+from gwm_jax.layout.modes import EXACT, Mode, clean_turns, is_harmonic, oriented
 
 _LONGER = 1.05  # a combination's period may pass its parts' by this factor
 _MOST_MULTIPLES, _MOST_HARMONICS = 64, 32

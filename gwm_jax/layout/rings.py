@@ -3,15 +3,17 @@
 A pendulum turns by its speed, not by its action, so no search over actions can find its circle.
 """
 
+import itertools
+
 import numpy as np
 
-from gwm_jax.discovery.circles import Graph
-from gwm_jax.discovery.features import whitened
-from gwm_jax.discovery.modes import Mode
+from gwm_jax.layout.features import whitened
+from gwm_jax.layout.linear.circles import Graph
+from gwm_jax.layout.modes import Mode
 
 _MAX_FEATURES = 32
 _SAMPLE = 5000
-_TOLERANCE = 0.05
+_TOLERANCE, _UNIT = 0.05, 0.005
 _ROWS_A_TERM = 5  # of the quadric
 _WIDEST_GAP = 1  # radians of a ring that may be empty
 _SAME_CIRCLE = 0.8  # the coherence of two phases
@@ -23,6 +25,20 @@ def find_rings(frames: np.ndarray) -> list[np.ndarray]:
         return []
     rng = np.random.default_rng(0)
     frames = rng.permutation(frames)[:_SAMPLE].astype(float)
+    return _in_columns(frames) or _in_mixes(frames, rng)
+
+
+def _in_columns(frames: np.ndarray) -> list[np.ndarray]:
+    """Two columns whose squares add up to 1. These need not go all round."""
+    maps, squares = list[np.ndarray](), frames**2
+    for pair in map(list, itertools.combinations(np.flatnonzero(squares.std(axis=0) > _UNIT), 2)):
+        is_free = not any(each[pair].any() for each in maps)
+        if is_free and np.abs(squares[:, pair].sum(axis=1) - 1).mean() < _UNIT:
+            maps.append(np.eye(frames.shape[1] + 1)[:, pair])
+    return [] if np.isin(frames, (-1, 0, 1)).all() else maps
+
+
+def _in_mixes(frames: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     x = whitened(frames, np.arange(len(frames)), rng)
     if x.shape[1] < 3 or len(x) < _ROWS_A_TERM * x.shape[1] ** 2 or not len(forms := _quadrics(x)):
         return []

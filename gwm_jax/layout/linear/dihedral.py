@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from gwm_jax.discovery.circles import Graph, find_circles
-from gwm_jax.discovery.modes import HALF_TURN, Mode
+from gwm_jax.layout.linear.circles import Graph, find_circles
+from gwm_jax.layout.modes import HALF_TURN, Mode
 
 _TRIED_TURNS = 3
 _STEADY = 0.98  # the length of the mean of an action's unit turns

@@ -1,0 +1,49 @@
+"""A circle that the pose graph shows by its shape alone.
+
+A torque moves a speed, and the speed moves the angle, so no sum of actions need follow it. But two
+of the graph's slowest eigenvectors go round it, at a nearly constant radius.
+"""
+
+import itertools
+
+import numpy as np
+import scipy.linalg
+
+from gwm_jax.layout import least_squares
+from gwm_jax.layout.pose_graph import Forest, PoseGraph, membership
+
+_EIGENVECTORS = 6
+_FEWEST_PATCHES = 30
+_ROUND = 0.3  # the radius's deviation, over its mean
+_TORN, _JUMP = 0.02, 1.5  # the share of edges that may jump by so many radians
+_WIDEST_GAP = 0.5  # radians
+_DOUBLINGS = 5  # so runs of 32 steps
+
+
+def find(graph: PoseGraph) -> np.ndarray | None:
+    """The angle (S,) round the plainest hole, if there is one."""
+    count = graph.patch.max() + 1
+    if count < _FEWEST_PATCHES:
+        return None
+    across = membership(graph.patch[graph.target], count) - membership(
+        graph.patch[graph.source], count
+    )
+    laplacian, mass = (across.T @ across).toarray(), np.diag(np.bincount(graph.patch))
+    vectors = scipy.linalg.eigh(laplacian, mass, subset_by_index=[1, _EIGENVECTORS])[1][graph.patch]
+    rings = [x + 1j * y for x, y in itertools.combinations(vectors.T, 2)]
+    ring = min(rings, key=lambda each: np.abs(each).std() / np.abs(each).mean())
+    angle, turn = np.angle(ring), np.angle(ring[graph.target] * ring[graph.source].conj())
+    if np.abs(ring).std() > _ROUND * np.abs(ring).mean() or np.mean(np.abs(turn) > _JUMP) > _TORN:
+        return None
+    # The smoothest angle that winds as this one does.
+    angle = angle - least_squares.solve(graph, turn[:, None], np.ones(len(turn)))[:, 0]
+    ordered = np.sort(angle % (2 * np.pi))
+    return angle if np.diff(ordered, append=ordered[0] + 2 * np.pi).max() < _WIDEST_GAP else None
+
+
+def turns_of(graph: PoseGraph, angle: np.ndarray) -> tuple[np.ndarray, float]:
+    """The turns (A,) that best explain an angle (S,) over runs, and the share that they miss."""
+    steps = np.column_stack([np.angle(np.exp(1j * graph.change(angle))), graph.action])
+    sums = Forest.of(graph, ~graph.is_pair).integrate(steps, _DOUBLINGS)[0]
+    turns = np.linalg.lstsq(sums[:, 1:], sums[:, 0])[0]
+    return turns, float(np.sum((sums @ np.append(-1, turns)) ** 2) / (np.sum(sums[:, 0] ** 2) or 1))
