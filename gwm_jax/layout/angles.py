@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
+from gwm_jax.layout import least_squares
 from gwm_jax.layout.pose_graph import Forest, PoseGraph, membership, segments
 
 _LADDER = (1000, 200, 40)  # the steps of a segment
@@ -15,6 +16,7 @@ _CUT_WEIGHT = 30  # a transition between segments is never false, as many pairs 
 # Look-alikes lie apart, and a step sideways can look like a turn. That would twist the map, so the
 # last solve has short segments, and pairs whose weight falls with their rank.
 _LAST_SEGMENT, _LAST_WEIGHT, _LAST_DECAY = 10, 0.3, 4
+_MEASURED_WEIGHT = 0.03
 _DENSE, _TOLERANCE = 200, 1e-6
 _TINY = 1e-9
 
@@ -51,6 +53,15 @@ def synchronise(graph: PoseGraph, turns: np.ndarray) -> Angles:
             if length == _LADDER[0] and not graph.is_lattice:
                 turns = turns - _excess(*ends, loops, error, np.sqrt(weight * trust))
     return Angles(angle, turns, trust)
+
+
+def refined(graph: PoseGraph, rough: Angles) -> Angles:
+    """With each state free to turn, for a graph whose pairs have had their turns measured."""
+    error = np.angle(np.exp(1j * (graph.action @ rough.turns - graph.change(rough.values))))
+    trust = np.cos(error / 2) ** _SHARPNESS
+    weights = np.where(graph.is_pair, _MEASURED_WEIGHT * trust, 1)
+    angle = rough.values + least_squares.solve(graph, error[:, None], weights)[:, 0]
+    return Angles(angle, rough.turns, trust)
 
 
 def _top_phases(

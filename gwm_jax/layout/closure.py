@@ -110,26 +110,17 @@ def _close(graph: PoseGraph, is_blocked: np.ndarray, is_scan: bool) -> Closure |
         if circle.turns.any() and (plane := positions.in_body(graph, circle, lines, chance)):
             circles = [circle, *(other for other in circles if other is not circle)]
             break
-    if (
-        plane is None and circles and not traced and not graph.is_lattice
-    ):  # now without the false pairs
-        lines = positions.in_world(graph, np.min([c.trust for c in circles], axis=0), chance)
-    if (
-        plane
-        and is_scan
-        and len(circles) == 1
-        and not graph.is_lattice
-        and (matched := scan_matching.rematched(graph, circles[0], plane.values[:, 0]))
-    ):
-        heading = _oriented(angles.synchronise(matched, circles[0].turns))
-        if better := positions.in_body(matched, heading, lines, chance):
-            graph, circles, plane = matched, [heading], better._replace(reckoned=plane.reckoned)
+    if plane is None and circles and not traced and not graph.is_lattice:
+        trust = np.min([circle.trust for circle in circles], axis=0)  # without the false pairs
+        lines = positions.in_world(graph, trust, chance)
+    # Alternating signs close every loop of a grid, but say nothing that its position does not.
+    sure = (traced and circles) or circles[: bool(plane)]
+    circles = sure + _telling(graph, circles[len(sure) :], sure, _real(plane, lines, "values"))
+    if plane and is_scan and len(circles) == 1 and not graph.is_lattice:
+        graph, circles[0], plane = _scan_matched(graph, circles[0], plane, lines, chance)
     lines = lines._replace(values=_centred(graph, lines.values))
     plane = plane and plane._replace(values=plane.values - plane.values.mean(axis=0))
     position = _real(plane, lines, "values")
-    # Alternating signs close every loop of a grid, but say nothing that its position does not.
-    sure = (traced and circles) or circles[: bool(plane)]
-    circles = sure + _telling(graph, circles[len(sure) :], sure, position)
     if not circles and not position.size:
         return None
     pose = _pose(graph, circles, position)
@@ -141,6 +132,17 @@ def _close(graph: PoseGraph, is_blocked: np.ndarray, is_scan: bool) -> Closure |
         if np.mean(scipy.spatial.KDTree(points).query(points, 2)[0][:, 1] > _SAME_POSE) < _DISTINCT:
             return None
     return closure
+
+
+def _scan_matched(
+    graph: PoseGraph, heading: Angles, plane: Positions, lines: Positions, chance: float
+) -> tuple[PoseGraph, Angles, Positions]:
+    """The same solved again with better pairs, if there are any."""
+    if matched := scan_matching.rematched(graph, heading, plane.values[:, 0]):
+        turned = _oriented(angles.refined(matched, heading))
+        if better := positions.in_body(matched, turned, lines, chance):
+            return matched, turned, better._replace(reckoned=plane.reckoned)
+    return graph, heading, plane
 
 
 def _traced(graph: PoseGraph) -> list[Angles]:

@@ -15,6 +15,9 @@ from gwm_jax.layout.pose_graph import PoseGraph
 
 _STEADIER = 0.7  # the change over a step once scans are rolled, over that before
 _FAR = 4  # times the usual distance between look-alikes
+_WAYS = (0, 1, -1)  # in which a turn may roll the beams
+_NEAREST = 0.01  # of the mean range, for a beam that reads 0
+_ROUNDS, _CAUCHY, _SAMPLE, _RIDGE = 3, 3.0, 1000, 1e-6
 
 
 def rematched(graph: PoseGraph, heading: Angles, place: np.ndarray) -> PoseGraph | None:
@@ -26,16 +29,41 @@ def rematched(graph: PoseGraph, heading: Angles, place: np.ndarray) -> PoseGraph
     roll = np.round(heading.values * beams / math.tau).astype(int)
     rolled = [
         np.take_along_axis(graph.features, (np.arange(beams) + way * roll[:, None]) % beams, 1)
-        for way in (0, 1, -1)
+        for way in _WAYS
     ]
     changes = [np.abs(graph.change(each)[graph.is_move]).mean() for each in rolled]
     if min(changes) > _STEADIER * changes[0]:
         return None
-    x = pose_graph.principal(rolled[int(np.argmin(changes))], is_picture=True)
-    i, j = pose_graph.look_alikes(graph, x, 1.0)
+    scans, way = rolled[np.argmin(changes)], _WAYS[np.argmin(changes)]
+    i, j = pose_graph.look_alikes(graph, pose_graph.principal(scans, is_picture=True), 1.0)
     apart = np.abs(place[i] - place[j])
     i, j = (ends[apart < _FAR * np.median(apart)] for ends in (i, j))
-    turn = np.angle(np.exp(1j * (roll[j] - roll[i]) * math.tau / beams))
-    matched = pose_graph.with_pairs(graph, i, j)
-    turning = np.outer(turn, heading.turns / (heading.turns @ heading.turns))
-    return dataclasses.replace(matched, action=np.vstack([graph.action[~graph.is_pair], turning]))
+    turn = (roll[j] - roll[i]) * math.tau / beams - way * _turn_between(scans[i], scans[j])
+    turning = np.outer(np.angle(np.exp(1j * turn)), heading.turns / (heading.turns @ heading.turns))
+    action = np.vstack([graph.action[~graph.is_pair], turning])
+    return dataclasses.replace(pose_graph.with_pairs(graph, i, j), action=action)
+
+
+def _turn_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The small turn (N,) towards later beams that takes scans `a` (N, beams) to scans `b`.
+
+    A step sideways looks much like a turn, so both are fitted at once, to first order.
+    """
+    a, b = (np.log(np.maximum(x, _NEAREST * x.mean()), dtype=np.float32) for x in (a, b))
+    middle, change, gap = (a + b) / 2, b - a, math.tau / a.shape[1]
+    ahead, behind = np.roll(middle, -1, axis=1) - middle, middle - np.roll(middle, 1, axis=1)
+    slope = (ahead + behind) / (2 * gap)
+    shift = np.exp(1j * gap * np.arange(a.shape[1], dtype=np.float32) - middle) * (1j * slope - 1)
+    design = np.stack([slope, shift.real, shift.imag], axis=1)
+    # At a corner or a door frame, neighbouring beams do not show the slope.
+    weight = smooth = _cauchy(ahead - behind) ** 2
+    for _ in range(_ROUNDS):
+        weighted = design * weight[:, None]
+        fit = np.linalg.solve(weighted @ design.mT + _RIDGE * np.eye(3), weighted @ change[..., None])
+        weight = smooth * _cauchy(change - (fit.astype(np.float32) * design).sum(axis=1))
+    return fit[:, 0, 0]
+
+
+def _cauchy(error: np.ndarray) -> np.ndarray:
+    scale = _CAUCHY * np.median(np.abs(error[:: 1 + len(error) // _SAMPLE])) + _RIDGE
+    return 1 / (1 + (error / scale) ** 2)
