@@ -16,7 +16,7 @@ _CUT_WEIGHT = 30  # a transition between segments is never false, as many pairs 
 # Look-alikes lie apart, and a step sideways can look like a turn. That would twist the map, so the
 # last solve has short segments, and pairs whose weight falls with their rank.
 _LAST_SEGMENT, _LAST_WEIGHT, _LAST_DECAY = 10, 0.3, 4
-_MEASURED_WEIGHT = 0.03
+_REFINING_WEIGHT = 0.03  # of a pair
 _DENSE, _TOLERANCE = 200, 1e-6
 _TINY = 1e-9
 
@@ -56,10 +56,10 @@ def synchronise(graph: PoseGraph, turns: np.ndarray) -> Angles:
 
 
 def refined(graph: PoseGraph, rough: Angles) -> Angles:
-    """With each state free to turn, for a graph whose pairs have had their turns measured."""
+    """With each state free to turn, from angles that are already near, and pairs that are nearly all true."""
     error = np.angle(np.exp(1j * (graph.action @ rough.turns - graph.change(rough.values))))
     trust = np.cos(error / 2) ** _SHARPNESS
-    weights = np.where(graph.is_pair, _MEASURED_WEIGHT * trust, 1)
+    weights = np.where(graph.is_pair, _REFINING_WEIGHT * trust, 1)
     angle = rough.values + least_squares.solve(graph, error[:, None], weights)[:, 0]
     return Angles(angle, rough.turns, trust)
 

@@ -170,10 +170,19 @@ def _turned(graph: PoseGraph, lines: Positions) -> list[Angles]:
             if circle.trust[graph.is_pair | graph.is_lattice].mean() > _AGREES:
                 circles += _telling(graph, [_oriented(circle)], circles, lines.values)
     if hole is not None:
-        circles += _telling(
-            graph, [_oriented(_as_circle(graph, hole, False))], circles, lines.values
-        )
+        circles += _telling(graph, [_oriented(_round(graph, hole, lines))], circles, lines.values)
     return circles
+
+
+def _round(graph: PoseGraph, hole: np.ndarray, lines: Positions) -> Angles:
+    """The circle round a hole. Its angle is only rough, unless the actions can even it out."""
+    circle = _as_circle(graph, hole, False)
+    if not circle.turns.any():
+        return circle
+    circle = angles.refined(graph, circle._replace(turns=holes.turns_of(graph, hole)[0]))
+    # Adding some of a line closes the same loops. Take the angle that no line's own action turns.
+    added = holes.turns_of(graph, circle.values)[0][np.abs(lines.steps).argmax(axis=0)]
+    return _as_circle(graph, circle.values - lines.values @ added, False)
 
 
 def _telling(

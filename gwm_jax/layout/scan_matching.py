@@ -59,7 +59,9 @@ def _turn_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     weight = smooth = _cauchy(ahead - behind) ** 2
     for _ in range(_ROUNDS):
         weighted = design * weight[:, None]
-        fit = np.linalg.solve(weighted @ design.mT + _RIDGE * np.eye(3), weighted @ change[..., None])
+        fit = np.linalg.solve(
+            weighted @ design.mT + _RIDGE * np.eye(3), weighted @ change[..., None]
+        )
         weight = smooth * _cauchy(change - (fit.astype(np.float32) * design).sum(axis=1))
     return fit[:, 0, 0]
 

@@ -65,7 +65,13 @@ _MANY_FEATURES = {
     "learning_rate": 3e-3,
 }
 _SMALL_AGENT = {"encoder": "pixels", "image_height": 64, "image_width": 64}
-_SCANS = {"encoder_width": 256, "spectral_steps": 4000}
+# Every room and doorway is a case of its own, so most of the work is to fit the layout.
+_SCANS = {
+    "encoder_width": 256,
+    "spectral_steps": 16_000,
+    "spectral_learning_rate": 8e-3,
+    "steps": 500,
+}
 
 # The paper leaves the temperature, the volume's radius, the momentum and the distance open. These
 # have the best mean over both worlds in `experiments.paper_search`.

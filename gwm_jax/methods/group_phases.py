@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from gwm_jax import groups, losses
 from gwm_jax.data.dataset import Dataset, preprocessed_copy
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 # An exact layout cannot be bettered. A noisy one is a guide, and gives way to the other losses.
 _EXACT_ANCHOR, _ANCHOR = (5.0, 5.0), (5.0, 0.5)
+_TRAINED = ("encoder", "to_raw", "step")
 
 
 class Runs(NamedTuple):
@@ -91,7 +93,8 @@ def training(method: "GroupMethod", network: GroupNetwork, problem: Problem) -> 
     anchors = None
     if any(layout.is_closed for layout in layouts):
         anchors = [Anchor.of(*pair) for pair in zip(layouts, placed, strict=True)]
-    phases: list[Phase] = [_main_phase(method, network, problem, at, anchors)]
+    paces = _paces(method, variables) if all(layout.is_closed for layout in layouts) else None
+    phases: list[Phase] = [_main_phase(method, network, problem, at, anchors, paces)]
     if any(layout.is_fitted.any() for layout in layouts):
         phases.insert(0, spectral.phase(network, method.optimizer, members, table, placed))
     if network.heads:
@@ -100,12 +103,30 @@ def training(method: "GroupMethod", network: GroupNetwork, problem: Problem) -> 
     return Training(variables, phases)
 
 
+def _paces(method: "GroupMethod", variables: Variables) -> jax.Array | None:
+    """The share of the learning rate for each trained number, as the optimiser has them.
+
+    A short main phase could not win back what full steps would shake out of a long spectral fit.
+    """
+    if (share := method.steps / method.spectral.steps) >= 1:
+        return None
+    shares = {
+        name: jax.tree.map(
+            lambda x, name=name: np.full(x.shape[1:], 1 if name == "step" else share), own
+        )
+        for name, own in variables["params"].items()
+        if name in _TRAINED
+    }
+    return ravel_pytree(shares)[0]
+
+
 def _main_phase(
     method: "GroupMethod",
     network: GroupNetwork,
     problem: Problem,
     at: Callable[[int], tuple[Round, Dataset]],
     anchors: list[Anchor] | None,
+    paces: jax.Array | None,
 ) -> Phase[Dataset, _Own, Runs]:
     first = at(0)[0]
     length = first.data.longest_run(first.train, method.run_length)
@@ -132,13 +153,15 @@ def _main_phase(
     def loss(
         variables: Variables, runs: Runs, inputs: Inputs[Dataset, _Own], done: jax.Array
     ) -> Outcome:
+        anchor, goes = inputs.own[1], None
+        # A random encoder must be eased in. One that is held to a whole layout need not be.
+        eased = jnp.where(anchor.first > 0, 1.0, done) if anchor else done
         # The lifted start: no projection for the first half of `lift`, then a linear rise.
-        projection = jnp.clip(2 * done / method.lift - 1, 0, 1) if method.lift else 1.0
+        projection = jnp.clip(2 * eased / method.lift - 1, 0, 1) if method.lift else 1.0
         terms = method.objective.terms(variables, network.actions.is_discrete, left_out)
         rows = over_devices(runs.frames.ravel())
         obs = jnp.asarray(inputs.shared.frames).at[rows].get(mode="promise_in_bounds")
         z, carried = network.training_points(variables, obs, projection, runs.key)
-        anchor, goes = inputs.own[1], None
         if anchor and network.map_size:
             stays = runs.frames[:-1] == runs.frames[1:]
             goes = ~(stays & jnp.asarray(anchor.stops)[runs.action])
@@ -151,8 +174,14 @@ def _main_phase(
         )
         if "transition" in terms and method.transition_ramp:
             # At full weight from the start, this term collapses the encoder.
-            weight = terms["transition"].weight * jnp.minimum(done / method.transition_ramp, 1)
+            weight = terms["transition"].weight * jnp.minimum(eased / method.transition_ramp, 1)
             terms["transition"] = losses.Term(terms["transition"].function, weight)
+        if anchor and "rollout" in terms:
+            # Single steps first: after a whole swing of a pendulum, "no change" is nearly right.
+            ramp = jnp.where(anchor.first > 0, jnp.clip(4 * done - 1, 0, 1), 1)
+            terms["rollout"] = losses.Term(
+                terms["rollout"].function, terms["rollout"].weight * ramp
+            )
         if anchor:
             weight = anchor.last + (anchor.first - anchor.last) * jnp.maximum(1 - 2 * done, 0)
             terms["layout"] = losses.Term(
@@ -160,16 +189,20 @@ def _main_phase(
             )
         return Outcome(*losses.weighted_sum(terms, network.space, latents), carried)
 
+    def rate_factor(variables: Variables) -> jax.Array | None:
+        swept = method.optimizer.rate_factor(variables)
+        return swept if paces is None else paces if swept is None else swept * paces
+
     return Phase(
         name="main",
         steps=method.steps,
-        trains=("encoder", "to_raw", "step"),
+        trains=_TRAINED,
         optimizer=method.optimizer.over(method.steps),
         inputs=inputs,
         sample=sample,
         loss=loss,
         refresh_every=steps_per_round,
-        rate_factor=method.optimizer.rate_factor,
+        rate_factor=rate_factor,
     )
 
 

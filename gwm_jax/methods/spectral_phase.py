@@ -29,8 +29,10 @@ from gwm_jax.training.samplers import Pool, pools
 
 _LOG = logging.getLogger(__name__)
 _BATCH = 128
+_ROBUST = 0.6  # the power of a squared error, where some places may be far off
 _NEAR = 0.05  # below this distance, a robust error is a square too
 _LAST_RATE = 0.05  # of the first
+_DECAY = 0.1  # of the weights
 
 
 class Targets(NamedTuple):
@@ -48,7 +50,7 @@ class Targets(NamedTuple):
         is_known = self.is_fitted & jnp.asarray(self.is_placed)[frames, None]
         target = jnp.where(is_known, target, jax.lax.stop_gradient(point))
         squares = space.distance(point, target, "squared")
-        return jnp.mean(jnp.where(self.is_robust, jnp.sqrt(squares + _NEAR**2), squares))
+        return jnp.mean(jnp.where(self.is_robust, (squares + _NEAR**2) ** _ROBUST, squares))
 
 
 def targets(
@@ -77,6 +79,7 @@ class SpectralInit:
 
     Attributes:
         steps: 0 leaves everything to a random start.
+        learning_rate: that of those steps, or 0 for the main phase's.
         constant_turns: keep a turn as it was found, even if it is inexact.
         read_rings: read an angle off observations that hold its cosine and sine.
         loop_closure: lay out positions too, and circles that are no linear function of features.
@@ -84,6 +87,7 @@ class SpectralInit:
     """
 
     steps: int = 200
+    learning_rate: float = 0.0
     constant_turns: bool = False
     read_rings: bool = False
     loop_closure: bool = False
@@ -170,15 +174,16 @@ class SpectralInit:
             point, carried = network.training_points(variables, obs, 0.0, key)
             return Outcome(own.error(network.space, point, rows), {}, carried)
 
+        rate = self.learning_rate or optimizer.learning_rate
         return Phase(
             name="spectral",
             steps=self.steps,
             trains=("encoder", "to_raw"),
-            optimizer=optax.adam(
-                optax.cosine_decay_schedule(optimizer.learning_rate, self.steps, _LAST_RATE)
-                if self.loop_closure
-                else optimizer.learning_rate
-            ),
+            optimizer=optax.adamw(
+                optax.cosine_decay_schedule(rate, self.steps, _LAST_RATE), weight_decay=_DECAY
+            )
+            if self.loop_closure
+            else optax.adam(rate),
             inputs=lambda *_: Inputs(table, members.stack(placed)),
             sample=lambda key, x: (x.own.frames.draw(key, _BATCH), jax.random.fold_in(key, 1)),
             loss=loss,

@@ -43,7 +43,11 @@ class Walls(nn.Module):
 
         def apart(a: jax.Array, b: jax.Array, features: jax.Array) -> jax.Array:
             across = jnp.matmul(a * features, b.T, precision="highest")
-            return (a * a * features).sum(axis=1)[:, None] + (b * b * features).sum(axis=1) - 2 * across
+            return (
+                (a * a * features).sum(axis=1)[:, None]
+                + (b * b * features).sum(axis=1)
+                - 2 * across
+            )
 
         reached = jnp.where(is_open[:, None], end, start)
         nearest = jnp.minimum(apart(landing, start, position), apart(landing, reached, position))

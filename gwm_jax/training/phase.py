@@ -46,7 +46,8 @@ class Phase(Generic[_Shared, _Own, _Batch]):
             numbers and leave gathering the observations to `loss`.
         loss: (variables, batch, inputs, share of the phase done) to an `Outcome`.
         refresh_every: call `inputs` again every so many steps. It must keep its shapes.
-        rate_factor: variables to a number that multiplies each update, or to None.
+        rate_factor: variables to None, or to what multiplies each update: a number, or one for
+            each entry of the flat vector.
     """
 
     name: str

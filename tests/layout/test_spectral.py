@@ -48,7 +48,9 @@ def test_a_thousand_actions_among_many_states_get_fewer_features(monkeypatch):
     monkeypatch.setattr(
         np.linalg, "pinv", lambda a, *r, **k: shapes.append(a.shape) or original(a, *r, **k)
     )
-    monkeypatch.setattr("gwm_jax.layout.linear.spectral._starts", lambda *_: [])  # the search is slow
+    monkeypatch.setattr(
+        "gwm_jax.layout.linear.spectral._starts", lambda *_: []
+    )  # the search is slow
     source, action = np.random.default_rng(0).integers(600, size=3072), np.arange(3072) % 1024
     find_circles(np.eye(600), source, (source + action) % 600, action, 1024, 1)
     assert max(shapes) == (1024, 91, 91)
