@@ -56,7 +56,7 @@ def synchronise(graph: PoseGraph, turns: np.ndarray) -> Angles:
 
 
 def refined(graph: PoseGraph, rough: Angles) -> Angles:
-    """With each state free to turn, from angles that are already near, and pairs that are nearly all true."""
+    """With each state free to turn, from angles that are near and pairs that are true."""
     error = np.angle(np.exp(1j * (graph.action @ rough.turns - graph.change(rough.values))))
     trust = np.cos(error / 2) ** _SHARPNESS
     weights = np.where(graph.is_pair, _REFINING_WEIGHT * trust, 1)

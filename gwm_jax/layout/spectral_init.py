@@ -47,6 +47,7 @@ class Layout(NamedTuple):
     is_extra: np.ndarray  # (E,) it holds state that is no pose
     is_closed: bool = False  # by loop closure
     is_exact: bool = False  # and on states that recur
+    can_shear: bool = False  # an angle plus some of a line would predict just as well
     radius: float = 1.0  # the deviation of a position
     attempts: Attempts | None = None  # if it is exact, and has walls
 
@@ -139,6 +140,7 @@ def by_closure(
         is_placed=layout.is_placed[leader],
         is_closed=True,
         is_exact=graph.is_lattice,
+        can_shear=bool(modes and found.lines.steps.size),
     )
     if not layout.is_position.any():
         return layout

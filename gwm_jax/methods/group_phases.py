@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 
 # An exact layout cannot be bettered. A noisy one is a guide, and gives way to the other losses.
-_EXACT_ANCHOR, _ANCHOR = (5.0, 5.0), (5.0, 0.5)
+_EXACT_ANCHOR, _ANCHOR = (5.0, 5.0), (1.0, 0.0)
+_AGAINST_SHEAR = 0.2  # what is kept of it where they would not hold the angles
 _TRAINED = ("encoder", "to_raw", "step")
 
 
@@ -52,7 +53,8 @@ class Anchor(NamedTuple):
     def of(cls, layout: Layout, targets: spectral_phase.Targets) -> "Anchor":
         weights = _EXACT_ANCHOR if layout.is_exact else _ANCHOR if layout.is_closed else (0, 0)
         stops = layout.attempts.is_mover if layout.attempts else np.zeros(len(layout.steps), bool)
-        first, last = np.array(weights, np.float32)
+        least = _AGAINST_SHEAR * layout.can_shear
+        first, last = np.maximum(weights, least).astype(np.float32)
         return cls(targets, first, last, stops)
 
 
@@ -178,7 +180,7 @@ def _main_phase(
             terms["transition"] = losses.Term(terms["transition"].function, weight)
         if anchor and "rollout" in terms:
             # Single steps first: after a whole swing of a pendulum, "no change" is nearly right.
-            ramp = jnp.where(anchor.first > 0, jnp.clip(4 * done - 1, 0, 1), 1)
+            ramp = jnp.where(anchor.first > 0, jnp.clip(10 * done - 1, 0, 1), 1)
             terms["rollout"] = losses.Term(
                 terms["rollout"].function, terms["rollout"].weight * ramp
             )

@@ -115,7 +115,8 @@ class SpectralInit:
         distinct = {rows.tobytes(): rows for rows in train}  # a sweep's seeds share their splits
         found = {key: find(rows) for key, rows in distinct.items()}
         layouts = [found[rows.tobytes()] for rows in train]
-        counts = [each.is_found.sum() + each.readout.any(axis=0).sum() // 2 for each in layouts]
+        searched = [each for each in layouts if not each.is_closed]
+        counts = [each.is_found.sum() + each.readout.any(axis=0).sum() // 2 for each in searched]
         if short := sum(count < wanted for count in counts):
             _LOG.warning(
                 "For %d of %d seeds the data shows fewer circles than the latent's %d. The rest "
