@@ -19,6 +19,12 @@ def centred(table: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:
     return _constants(centre, np.full(centre.shape, (x - centre).std()))
 
 
+def alike(table: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """As `centred`, with the same constants for every entry of a vector."""
+    x = _sample(table, rows)
+    return _constants(np.full(x.shape[1], x.mean()), np.full(x.shape[1], np.ptp(x)))
+
+
 def of_vectors(x: np.ndarray) -> dict[str, np.ndarray]:
     return _constants(x.mean(axis=0), np.ptp(x, axis=0))
 

@@ -21,6 +21,7 @@ _NEIGHBOURS, _KEPT = 2, 0.9  # look-alikes of a frame; the closer share of all p
 _APPROXIMATE = 1.0  # a neighbour may be this much farther than the nearest
 _APART = 20  # a look-alike comes from another run of so many steps
 _EVENT = 0.25  # an action that changes a smaller share of states is no motion
+_SLIPS, _LEAD = 0.01, 2  # a share of repeated tries; the tries by which an outcome must then lead
 _PATCHES = 1000
 _PAIR_LENGTH = 30  # in steps, so that a path takes few look-alikes
 
@@ -130,7 +131,7 @@ def build(table: Dataset, rows: np.ndarray) -> PoseGraph:
     is_lattice = actions.is_discrete and table.subset(rows).revisits_states()
     is_event = np.zeros(actions.width, bool)
     if is_lattice:
-        moving = _likeliest(table, moving)
+        moving = np.intersect1d(moving, _likeliest(table, rows))
         tried = np.bincount(table.action[table.distinct(rows)], minlength=actions.width)
         is_event = np.bincount(table.action[moving], minlength=actions.width) < _EVENT * tried
     moving = moving[:MAX_TRANSITIONS]
@@ -151,11 +152,17 @@ def build(table: Dataset, rows: np.ndarray) -> PoseGraph:
 
 
 def _likeliest(table: Dataset, rows: np.ndarray) -> np.ndarray:
-    """A row for each state-action pair, with its commonest outcome. The others slipped."""
+    """A row for each state-action pair, with its commonest outcome. The others slipped.
+
+    Where moves do slip, an outcome counts only if it is clearly ahead.
+    """
     moves = np.column_stack([table.source[rows], table.action[rows], table.target[rows]])
     moves, first, count = np.unique(moves, axis=0, return_index=True, return_counts=True)
     order = np.argsort(-count, stable=True)
-    return np.sort(rows[first[order][np.unique(moves[order, :2], axis=0, return_index=True)[1]]])
+    _, best, pair = np.unique(moves[order, :2], axis=0, return_index=True, return_inverse=True)
+    won, tried = count[order][best], np.bincount(pair, count[order])
+    slips = np.sum(tried - won) > _SLIPS * np.sum(tried - 1)
+    return rows[first[order][best][(2 * won - tried >= _LEAD) | (not slips)]]
 
 
 def segments(graph: PoseGraph, length: int) -> np.ndarray:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # An exact layout cannot be bettered. A noisy one is a guide, and gives way to the other losses.
 _EXACT_ANCHOR, _ANCHOR = (5.0, 5.0), (1.0, 0.0)
 _AGAINST_SHEAR = 0.2  # what is kept of it where they would not hold the angles
+_AFTER_LONG_FIT = 20.0  # and where the main phase is too short to do better
 _TRAINED = ("encoder", "to_raw", "step")
 
 
@@ -50,10 +51,12 @@ class Anchor(NamedTuple):
     stops: np.ndarray  # (A,) the actions whose blocked moves the walls explain
 
     @classmethod
-    def of(cls, layout: Layout, targets: spectral_phase.Targets) -> "Anchor":
+    def of(cls, layout: Layout, targets: spectral_phase.Targets, is_brief: bool) -> "Anchor":
         weights = _EXACT_ANCHOR if layout.is_exact else _ANCHOR if layout.is_closed else (0, 0)
         stops = layout.attempts.is_mover if layout.attempts else np.zeros(len(layout.steps), bool)
-        least = _AGAINST_SHEAR * layout.can_shear
+        least = (
+            _AFTER_LONG_FIT * layout.is_closed if is_brief else _AGAINST_SHEAR * layout.can_shear
+        )
         first, last = np.maximum(weights, least).astype(np.float32)
         return cls(targets, first, last, stops)
 
@@ -92,10 +95,11 @@ def training(method: "GroupMethod", network: GroupNetwork, problem: Problem) -> 
     variables = problem.initial_variables(network)
     variables["constants"] |= members.stack(constants)
 
-    anchors = None
+    anchors, is_brief = None, method.steps < spectral.steps
     if any(layout.is_closed for layout in layouts):
-        anchors = [Anchor.of(*pair) for pair in zip(layouts, placed, strict=True)]
-    paces = _paces(method, variables) if all(layout.is_closed for layout in layouts) else None
+        anchors = [Anchor.of(*pair, is_brief) for pair in zip(layouts, placed, strict=True)]
+    is_gentle = is_brief and all(layout.is_closed for layout in layouts)
+    paces = _paces(variables, method.steps / spectral.steps) if is_gentle else None
     phases: list[Phase] = [_main_phase(method, network, problem, at, anchors, paces)]
     if any(layout.is_fitted.any() for layout in layouts):
         phases.insert(0, spectral.phase(network, method.optimizer, members, table, placed))
@@ -105,13 +109,11 @@ def training(method: "GroupMethod", network: GroupNetwork, problem: Problem) -> 
     return Training(variables, phases)
 
 
-def _paces(method: "GroupMethod", variables: Variables) -> jax.Array | None:
-    """The share of the learning rate for each trained number, as the optimiser has them.
+def _paces(variables: Variables, share: float) -> jax.Array:
+    """A factor on the learning rate for each trained number: `share` for the encoder, 1 for Δ.
 
     A short main phase could not win back what full steps would shake out of a long spectral fit.
     """
-    if (share := method.steps / method.spectral.steps) >= 1:
-        return None
     shares = {
         name: jax.tree.map(
             lambda x, name=name: np.full(x.shape[1:], 1 if name == "step" else share), own

@@ -21,6 +21,7 @@ from gwm_jax.layout.linear.circles import action_gain
 from gwm_jax.layout.modes import EXACT
 from gwm_jax.layout.spectral_init import Layout
 from gwm_jax.methods import maps
+from gwm_jax.models.encoders import ScanEncoder
 from gwm_jax.models.group_network import GroupNetwork
 from gwm_jax.training.members import Members
 from gwm_jax.training.optimizers import Optimizer
@@ -29,7 +30,7 @@ from gwm_jax.training.samplers import Pool, pools
 
 _LOG = logging.getLogger(__name__)
 _BATCH = 128
-_ROBUST = 0.6  # the power of a squared error, where some places may be far off
+_ROBUST = 0.8  # the power of a squared error, where some places may be far off
 _NEAR = 0.05  # below this distance, a robust error is a square too
 _LAST_RATE = 0.05  # of the first
 _DECAY = 0.1  # of the weights
@@ -141,7 +142,9 @@ class SpectralInit:
                 | (found.is_found & found.steps.any(axis=0) & self.constant_turns)
             ),
         }
-        values = {"rescale_obs": scaling.centred(table, rows), "step": step}
+        is_rolled = isinstance(network.encoder, ScanEncoder) and network.encoder.is_all_round
+        rescale = scaling.alike if is_rolled else scaling.centred
+        values = {"rescale_obs": rescale(table, rows), "step": step}
         values |= maps.constants(network, found)
         if self.read_rings:
             # The network reads the rescaled vector.

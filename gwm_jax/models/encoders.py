@@ -15,7 +15,7 @@ from gwm_jax.models import own_encoders
 from gwm_jax.models.layers import MLP, as_input, dense
 
 SCAN_ENCODERS = ("scan", "fan")
-_SCAN_GAIN = 4  # most ranges are far below the longest
+_SCAN_GAIN = 6  # most ranges are far below the longest
 _SCAN_JITTER = 0.17  # radians
 _SCAN_ARROWS = 4  # features that turn with the scanner
 

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+
+import gwm_jax as gwm
+from gwm_jax.data.dataset import index, preprocessed_copy
+from gwm_jax.layout import closure, copies
+from tests.layout import floors
+
+
+def closed(data):
+    """The closure, and the true state at each node of its graph."""
+    table, rows = preprocessed_copy(index(data), np.asarray), np.arange(len(data))
+    table = copies.merged(table, rows)[0]
+    state = np.zeros((table.frames.shape[0], data.state.shape[1]))
+    state[table.source], state[table.target] = data.state, data.next_state
+    found = closure.close(table, rows)
+    return found, state[found.graph.frame]
+
+
+def shuffled(arrays):
+    order = np.random.default_rng(0).permutation(len(arrays["action"]))
+    return {name: array[order] for name, array in arrays.items() if name != "episode"}
+
+
+def noisy(arrays):
+    rng = np.random.default_rng(0)
+    flat = {name: arrays[name].reshape(len(arrays[name]), -1) for name in ("obs", "next_obs")}
+    flat = {name: x + rng.normal(0, 0.01, x.shape) for name, x in flat.items()}
+    goes_on = np.flatnonzero(np.diff(arrays["episode"]) == 0)
+    flat["obs"][goes_on + 1] = flat["next_obs"][goes_on]
+    return arrays | flat
+
+
+LOGS = {
+    "long episodes": floors.walk,
+    "short episodes": lambda: floors.walk(length=3),
+    "unordered pairs": lambda: shuffled(floors.walk()),
+    "slip": lambda: floors.walk(slip=0.1),
+    "sensor noise": lambda: noisy(floors.walk(6000)),
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_a_flat_with_inner_walls_is_laid_out_exactly(name):
+    found, state = closed(gwm.Transitions(**LOGS[name]()))
+    (heading,) = found.circles
+    np.testing.assert_allclose(heading.turns, [np.pi / 2, -np.pi / 2, 0], atol=1e-6)
+    assert found.plane is not None
+    assert found.extras.shape[1] == 0
+    assert max(floors.errors(heading.values, found.position, state)) < 1e-3
+
+
+def test_a_lamp_gets_a_coordinate_and_does_not_tear_the_map():
+    found, state = closed(gwm.Transitions(**floors.walk(30_000, has_lamp=True)))
+    assert max(floors.errors(found.circles[0].values, found.position, state)) < 1e-3
+    assert found.extras.shape[1] == 1
+    assert gwm.metrics.r_squared(found.extras, state[:, 3:]) > 0.95
+
+
+def test_a_robots_scans_close_its_loops_far_better_than_its_odometry():
+    found, state = closed(gwm.World("lidar", plan=1, rooms=2, transitions=15_000).collect())
+    assert gwm.metrics.angle_error(found.circles[0].values, state[:, 2]) < 3
+    assert gwm.metrics.r_squared(found.position, state[:, :2]) > 0.98
+    assert gwm.metrics.r_squared(found.reckoned, state[:, :2]) < 0.9
+
+
+def spinning(is_round):
+    """Torques drive a speed, which moves an angle. It is seen through bumps, as in a picture."""
+    rng, centres = np.random.default_rng(0), np.linspace(-np.pi, np.pi, 40, endpoint=False)
+    action, (angle, speed) = rng.uniform(-1, 1, (100, 100, 1)), np.zeros((2, 101, 100))
+    angle[0] = rng.uniform(-np.pi, np.pi, 100)
+    for t, torque in enumerate(action[..., 0]):
+        speed[t + 1] = 0.6 * speed[t] + 0.08 * torque
+        angle[t + 1] = angle[t] + speed[t + 1]
+        angle[t + 1] = angle[t + 1] if is_round else angle[t + 1].clip(-np.pi, np.pi)
+    apart = angle.T[..., None] * (1 if is_round else 0.6) - centres
+    obs, state = np.exp(20 * (np.cos(apart) - 1)), angle.T[..., None]
+    arrays = {"obs": obs[:, :-1], "next_obs": obs[:, 1:], "action": action.swapaxes(0, 1)}
+    arrays |= {"state": state[:, :-1], "next_state": state[:, 1:]}
+    flat = {name: array.reshape(10_000, -1) for name, array in arrays.items()}
+    return gwm.Transitions(**flat, episode=np.arange(10_000) // 100)
+
+
+def test_a_circle_that_a_torque_turns_through_a_speed():
+    found, state = closed(spinning(is_round=True))
+    (circle,) = found.circles
+    assert gwm.metrics.angle_error(circle.values, state[:, 0]) < 5
+
+
+def test_the_same_joint_between_stops_is_a_line():
+    found = gwm.discover(spinning(is_round=False))
+    assert (found["verdict"], found["latent"]) == ("no_circle", "R1")
+
+
+def test_noise_closes_no_loop():
+    rng = np.random.default_rng(0)
+    obs = rng.normal(size=(3001, 8))
+    data = index(gwm.Transitions(obs=obs[:-1], next_obs=obs[1:], action=rng.integers(3, size=3000)))
+    assert closure.close(preprocessed_copy(data, np.asarray), np.arange(3000)) is None
