@@ -105,7 +105,7 @@ def _close(graph: PoseGraph, is_blocked: np.ndarray, is_scan: bool) -> Closure |
         return None
     lines, plane = positions.in_world(graph, np.ones(len(graph.source)), chance), None
     traced = _traced(graph)
-    circles = traced or _turned(graph, lines)
+    circles = traced or _turned(graph, lines, is_scan)
     for circle in circles:
         if circle.turns.any() and (plane := positions.in_body(graph, circle, lines, chance)):
             circles = [circle, *(other for other in circles if other is not circle)]
@@ -159,9 +159,11 @@ def _as_circle(graph: PoseGraph, angle: np.ndarray, is_exact: bool) -> Angles:
     return Angles(angle, _cleaned(turns) * is_turned, np.ones(len(graph.source)))
 
 
-def _turned(graph: PoseGraph, lines: Positions) -> list[Angles]:
+def _turned(graph: PoseGraph, lines: Positions, is_scan: bool) -> list[Angles]:
     """The circles that the loops go round, none of them a function of the others and `lines`."""
     proposed = gains.find(graph, lines.steps)
+    if is_scan and proposed and not graph.is_lattice:
+        proposed[0] = scan_matching.fundamental(graph, proposed[0])
     hole = None if graph.is_lattice else holes.find(graph)
     circles: list[Angles] = []
     for turns in proposed[: None if graph.is_lattice else _TRIED]:

@@ -16,8 +16,25 @@ from gwm_jax.layout.pose_graph import PoseGraph
 _STEADIER = 0.7  # the change over a step once scans are rolled, over that before
 _FAR = 4  # times the usual distance between look-alikes
 _WAYS = (0, 1, -1)  # in which a turn may roll the beams
+_SYMMETRIES, _MOVES = (1, 2, 4), 5000
 _NEAREST = 0.01  # of the mean range, for a beam that reads 0
 _ROUNDS, _CAUCHY, _SAMPLE, _RIDGE = 3, 3.0, 1000, 1e-6
+
+
+def fundamental(graph: PoseGraph, turns: np.ndarray) -> np.ndarray:
+    """The fraction of these `turns` (A,) that rolls each scan most nearly into the next.
+
+    A room looks much the same from two sides, so twice the true turns close its loops better.
+    """
+    moves = np.flatnonzero(graph.is_move)[:_MOVES]
+    before, after = graph.features[graph.source[moves]], graph.features[graph.target[moves]]
+
+    def change(share: float) -> float:
+        roll = _beams(graph, share * graph.action[moves] @ turns)
+        return np.abs(_rolled(after, roll) - before).mean()
+
+    best = min((way / n for way in (1, -1) for n in _SYMMETRIES), key=change)
+    return turns * abs(best) if change(best) < _STEADIER * change(0) else turns
 
 
 def rematched(graph: PoseGraph, heading: Angles, place: np.ndarray) -> PoseGraph | None:
@@ -26,11 +43,8 @@ def rematched(graph: PoseGraph, heading: Angles, place: np.ndarray) -> PoseGraph
     None unless this heading rolls the features.
     """
     beams = graph.features.shape[1]
-    roll = np.round(heading.values * beams / math.tau).astype(int)
-    rolled = [
-        np.take_along_axis(graph.features, (np.arange(beams) + way * roll[:, None]) % beams, 1)
-        for way in _WAYS
-    ]
+    roll = _beams(graph, heading.values)
+    rolled = [_rolled(graph.features, way * roll) for way in _WAYS]
     changes = [np.abs(graph.change(each)[graph.is_move]).mean() for each in rolled]
     if min(changes) > _STEADIER * changes[0]:
         return None
@@ -42,6 +56,15 @@ def rematched(graph: PoseGraph, heading: Angles, place: np.ndarray) -> PoseGraph
     turning = np.outer(np.angle(np.exp(1j * turn)), heading.turns / (heading.turns @ heading.turns))
     action = np.vstack([graph.action[~graph.is_pair], turning])
     return dataclasses.replace(pose_graph.with_pairs(graph, i, j), action=action)
+
+
+def _beams(graph: PoseGraph, angle: np.ndarray) -> np.ndarray:
+    return np.round(angle * graph.features.shape[1] / math.tau).astype(int)
+
+
+def _rolled(scans: np.ndarray, roll: np.ndarray) -> np.ndarray:
+    beams = scans.shape[1]
+    return np.take_along_axis(scans, (np.arange(beams) + roll[:, None]) % beams, axis=1)
 
 
 def _turn_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -58,6 +58,7 @@ def test_a_lamp_gets_a_coordinate_and_does_not_tear_the_map():
 
 
 def test_a_robots_scans_close_its_loops_far_better_than_its_odometry():
+    # Each room looks much the same from two sides, so twice the true turn closes loops too.
     found, state = closed(gwm.World("lidar", plan=1, rooms=2, transitions=15_000).collect())
     assert gwm.metrics.angle_error(found.circles[0].values, state[:, 2]) < 3
     assert gwm.metrics.r_squared(found.position, state[:, :2]) > 0.98
