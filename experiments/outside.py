@@ -124,6 +124,19 @@ def _worst(key: str, pick: Callable, digits: int = 1) -> Callable[[harness.Row],
     return lambda row: "" if row[key][0] is None else f"{pick(row[key]):.{digits}f}"
 
 
+def _pooled(rows: list[harness.Row]) -> harness.Row:
+    """One row with all the seeds of these layouts."""
+    lists = ("verdict", "test", "no_change", "degrees", "r2")
+    return {
+        **{key: [each for row in rows for each in row[key]] for key in lists},
+        **{key: max(row[key] for row in rows) for key in ("time", "seconds")},
+        **{
+            key: ", ".join(map(str, sorted({row[key] for row in rows})))
+            for key in ("latent", "candidates")
+        },
+    }
+
+
 def main() -> None:
     results = harness.Results("outside")
     for name, world in WORLDS.items():
@@ -134,6 +147,10 @@ def main() -> None:
                 results.add(f"train_{row}_group", trained, name, layout, "auto")
             if group := results.rows.get(f"train_{row}_group"):
                 results.add(f"train_{row}_plain", trained, name, layout, f"R{group['size']}")
+        for kind in ("group", "plain"):
+            names = (f"train_{name}{f'_{n}' * (n is not None)}_{kind}" for n in world.layouts)
+            if rows := [results.rows[each] for each in names if each in results.rows]:
+                results.rows[f"worst_{name}_{kind}"] = _pooled(rows)
     timed = {"time (s)": lambda row: math.ceil(row["time"])}
     found = {
         "verdict": lambda row: row["verdict"],
@@ -148,9 +165,10 @@ def main() -> None:
         "H@1": _worst("test", min),
         "no change": _worst("no_change", max),
         "candidates": lambda row: row["candidates"],
-        "good seeds": lambda row: row["verdict"].count("good"),
+        "good seeds": lambda row: f"{row['verdict'].count('good')} of {len(row['verdict'])}",
     }
     results.publish(scored | timed, "train")
+    results.publish(scored | timed, "worst")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from gwm_jax.groups import LatentGroup
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.training.blocks import in_blocks
 
-_SAMPLE, _FEWEST = 768, 100
+_SAMPLE, _FEWEST, _COUNTED = 768, 100, 20_000  # rows
 _TRIMMED = 0.1  # the share of steps that may meet a wall
 _FEW_DIMENSIONS = 6  # of continuous actions, whose products are then fitted too
 _TOGETHER = 0.3  # steps' lengths in the latent
@@ -31,7 +31,8 @@ def measure(model: WorldModel, data: Dataset) -> Metrics:
         `winding`, the states that its smallest turn passes; and how `irregular` its turns are.
         The same of the free coordinates, `irregular_rest`. The share of states that are `merged`
         with one that looks quite different. What the actions of a neighbouring row leave
-        unexplained of the steps, over what their own do: `shifted`.
+        unexplained of the steps, over what their own do: `shifted`. Where states recur, the
+        outcomes that the actions leave open, over those that shuffled ones do: `unsettled`.
     """
     moving = np.flatnonzero(data.source != data.target)
     rows = spread(moving, _SAMPLE)
@@ -68,7 +69,7 @@ def measure(model: WorldModel, data: Dataset) -> Metrics:
         "irregular_rest": moved * _unexplained(rest, np.hstack([pointed, features]))
         if moved
         else 0.0,
-        "shifted": _shifted(data, rows, step, waves),
+        **(_by_counting(data) if is_lattice else {"shifted": _shifted(data, rows, step, waves)}),
         "merged": _merged(data, rows, features, np.linalg.norm(step, axis=1).mean()),
     }
 
@@ -106,6 +107,27 @@ def _shifted(data: Dataset, rows: np.ndarray, step: np.ndarray, waves: np.ndarra
         for n in (-1, 0, 1)
     )
     return (min(before, after) + 1e-3) / (own + 1e-3)
+
+
+def _by_counting(data: Dataset) -> dict[str, float]:
+    """Where states recur, wrong actions show without the latent, which they may have spoilt."""
+    rows = np.flatnonzero(data.continues[:-1] & data.continues[1:])[:_COUNTED] + 1
+    if len(rows) < _FEWEST:
+        return {"shifted": 1.0}
+
+    def missed(action: np.ndarray) -> float:
+        """The share of rows that do not end as their state and action mostly do."""
+        moves = np.column_stack([data.source[rows], action, data.target[rows]])
+        moves, count = np.unique(moves, axis=0, return_counts=True)
+        first = np.unique(moves[:, :2], axis=0, return_index=True)[1]
+        return float(1 - np.maximum.reduceat(count, first).sum() / len(rows))
+
+    before, own, after = (missed(data.action[rows + n]) for n in (-1, 0, 1))
+    shuffled = missed(np.random.default_rng(0).permutation(data.action[rows]))
+    return {
+        "shifted": (min(before, after) + 1e-3) / (own + 1e-3),
+        "unsettled": own / (shuffled or 1),
+    }
 
 
 def _unexplained(steps: np.ndarray, causes: np.ndarray) -> float:

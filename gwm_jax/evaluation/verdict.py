@@ -145,7 +145,8 @@ class _Case(NamedTuple):
         if self._is_overfitted() and not is_merged:
             return f"its error in training is {known / error:.0%} of that, so collect more data"
         unexplained = max([evidence.get("irregular_rest", 1), *evidence.get("irregular", ())])
-        if min(self._deafness(), unexplained) > _DEAF and error < _OVERFITTED * known:
+        is_deaf = min(self._deafness(), unexplained) > _DEAF and error < _OVERFITTED * known
+        if is_deaf or min(self._deafness(), evidence.get("unsettled", 0)) > _DEAF:
             # Wrong actions can spoil the layout, and a spoilt layout hides what right ones do.
             otherwise = ", and then try --latent=auto" * is_merged
             return f"the actions explain almost nothing, so {inspect}{otherwise}"

@@ -70,7 +70,7 @@ _SCANS = {
     "encoder_width": 256,
     "spectral_steps": 16_000,
     "spectral_learning_rate": 8e-3,
-    "steps": 500,
+    "steps": 1000,
 }
 
 # The paper leaves the temperature, the volume's radius, the momentum and the distance open. These

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _EXACT_ANCHOR, _ANCHOR = (5.0, 5.0), (1.0, 0.0)
 _AGAINST_SHEAR = 0.2  # what is kept of it where they would not hold the angles
 _AFTER_LONG_FIT = 20.0  # and where the main phase is too short to do better
+_BRIEF = 0.25  # its steps, over those of the spectral fit
 _TRAINED = ("encoder", "to_raw", "step")
 
 
@@ -95,7 +96,7 @@ def training(method: "GroupMethod", network: GroupNetwork, problem: Problem) -> 
     variables = problem.initial_variables(network)
     variables["constants"] |= members.stack(constants)
 
-    anchors, is_brief = None, method.steps < spectral.steps
+    anchors, is_brief = None, method.steps < _BRIEF * spectral.steps
     if any(layout.is_closed for layout in layouts):
         anchors = [Anchor.of(*pair, is_brief) for pair in zip(layouts, placed, strict=True)]
     is_gentle = is_brief and all(layout.is_closed for layout in layouts)
