@@ -19,7 +19,7 @@ from experiments import harness
 from experiments import outside_worlds as logs
 
 _SEEDS, _QUICK_STEPS = 4, 2000
-_LAYOUTS = (11, 12, 13, 14, 15)  # the defaults were tuned on 0, 1 and 2
+_LAYOUTS = (21, 22, 23, 24, 25)  # the defaults were tuned on 0 to 15
 
 
 class World(NamedTuple):

@@ -103,21 +103,16 @@ def _close(graph: PoseGraph, is_blocked: np.ndarray, is_scan: bool) -> Closure |
     chance = positions.chance_misfit(graph)
     if chance <= _LOOPS_DECIDE * graph.is_lattice:
         return None
-    lines, plane = positions.in_world(graph, np.ones(len(graph.source)), chance), None
+    lines = positions.in_world(graph, np.ones(len(graph.source)), chance)
     traced = _traced(graph)
-    circles = traced or _turned(graph, lines, is_scan)
-    for circle in circles:
-        if circle.turns.any() and (plane := positions.in_body(graph, circle, lines, chance)):
-            circles = [circle, *(other for other in circles if other is not circle)]
-            break
-    if plane is None and circles and not traced and not graph.is_lattice:
-        trust = np.min([circle.trust for circle in circles], axis=0)  # without the false pairs
-        lines = positions.in_world(graph, trust, chance)
-    # Alternating signs close every loop of a grid, but say nothing that its position does not.
-    sure = (traced and circles) or circles[: bool(plane)]
-    circles = sure + _telling(graph, circles[len(sure) :], sure, _real(plane, lines, "values"))
-    if plane and is_scan and len(circles) == 1 and not graph.is_lattice:
-        graph, circles[0], plane = _scan_matched(graph, circles[0], plane, lines, chance)
+    proposed = [] if traced else gains.find(graph, lines.steps)
+    is_scan &= bool(proposed) and not graph.is_lattice
+    plane: Positions | None
+    if is_scan and (scanned := _scan_matched(graph, proposed[0], lines, chance)):
+        graph, circles, plane = scanned
+    else:
+        circles = traced or _turned(graph, proposed, lines)
+        circles, plane, lines = _placed(graph, circles, lines, chance, bool(traced))
     lines = lines._replace(values=_centred(graph, lines.values))
     plane = plane and plane._replace(values=plane.values - plane.values.mean(axis=0))
     position = _real(plane, lines, "values")
@@ -134,15 +129,38 @@ def _close(graph: PoseGraph, is_blocked: np.ndarray, is_scan: bool) -> Closure |
     return closure
 
 
+def _placed(
+    graph: PoseGraph, circles: list[Angles], lines: Positions, chance: float, is_traced: bool
+) -> tuple[list[Angles], Positions | None, Positions]:
+    """The circles that count, any heading first; the plane that it steers in; and the lines."""
+    plane = None
+    for circle in circles:
+        if circle.turns.any() and (plane := positions.in_body(graph, circle, lines, chance)):
+            circles = [circle, *(other for other in circles if other is not circle)]
+            break
+    if plane is None and circles and not is_traced and not graph.is_lattice:
+        trust = np.min([circle.trust for circle in circles], axis=0)  # without the false pairs
+        lines = positions.in_world(graph, trust, chance)
+    # Alternating signs close every loop of a grid, but say nothing that its position does not.
+    sure = circles if is_traced else circles[: bool(plane)]
+    others = _telling(graph, circles[len(sure) :], sure, _real(plane, lines, "values"))
+    return sure + others, plane, lines
+
+
 def _scan_matched(
-    graph: PoseGraph, heading: Angles, plane: Positions, lines: Positions, chance: float
-) -> tuple[PoseGraph, Angles, Positions]:
-    """The same solved again with better pairs, if there are any."""
-    if matched := scan_matching.rematched(graph, heading, plane.values[:, 0]):
-        turned = _oriented(angles.refined(matched, heading))
-        if better := positions.in_body(matched, turned, lines, chance):
-            return matched, turned, better._replace(reckoned=plane.reckoned)
-    return graph, heading, plane
+    graph: PoseGraph, proposed: np.ndarray, lines: Positions, chance: float
+) -> tuple[PoseGraph, list[Angles], Positions] | None:
+    """A graph with closer pairs, its heading and its plane. None unless turns roll the scans."""
+    if (turns := scan_matching.rolling(graph, proposed)) is None:
+        return None
+    graph = scan_matching.matched(graph, scan_matching.own_headings(graph), turns)
+    heading = angles.synchronise(graph, turns)
+    if not (rough := positions.in_body(graph, heading, lines, chance)):
+        return None
+    graph = scan_matching.matched(graph, heading.values, heading.turns, rough.values[:, 0])
+    heading = _oriented(angles.refined(graph, heading))
+    plane = positions.in_body(graph, heading, lines, chance)
+    return plane and (graph, [heading], plane)
 
 
 def _traced(graph: PoseGraph) -> list[Angles]:
@@ -159,11 +177,8 @@ def _as_circle(graph: PoseGraph, angle: np.ndarray, is_exact: bool) -> Angles:
     return Angles(angle, _cleaned(turns) * is_turned, np.ones(len(graph.source)))
 
 
-def _turned(graph: PoseGraph, lines: Positions, is_scan: bool) -> list[Angles]:
+def _turned(graph: PoseGraph, proposed: list[np.ndarray], lines: Positions) -> list[Angles]:
     """The circles that the loops go round, none of them a function of the others and `lines`."""
-    proposed = gains.find(graph, lines.steps)
-    if is_scan and proposed and not graph.is_lattice:
-        proposed[0] = scan_matching.fundamental(graph, proposed[0])
     hole = None if graph.is_lattice else holes.find(graph)
     circles: list[Angles] = []
     for turns in proposed[: None if graph.is_lattice else _TRIED]:

@@ -1,7 +1,7 @@
 """Closer look-alikes for a scanner that sees all round.
 
-A turn only rolls its beams. Once headings are roughly known, every scan can be rolled to face one
-way, and a frame then finds its like among all the visits to its place, whichever way they faced.
+A turn only rolls its beams. So a frame can find its like among all the visits to its place,
+whichever way they faced, and that one is near enough to tell similar rooms apart.
 """
 
 import dataclasses
@@ -10,19 +10,18 @@ import math
 import numpy as np
 
 from gwm_jax.layout import pose_graph
-from gwm_jax.layout.angles import Angles
 from gwm_jax.layout.pose_graph import PoseGraph
 
 _STEADIER = 0.7  # the change over a step once scans are rolled, over that before
+_KEPT = 0.8  # the closer share of the pairs, until places are known
 _FAR = 4  # times the usual distance between look-alikes
-_WAYS = (0, 1, -1)  # in which a turn may roll the beams
 _SYMMETRIES, _MOVES = (1, 2, 4), 5000
 _NEAREST = 0.01  # of the mean range, for a beam that reads 0
 _ROUNDS, _CAUCHY, _SAMPLE, _RIDGE = 3, 3.0, 1000, 1e-6
 
 
-def fundamental(graph: PoseGraph, turns: np.ndarray) -> np.ndarray:
-    """The fraction of these `turns` (A,) that rolls each scan most nearly into the next.
+def rolling(graph: PoseGraph, turns: np.ndarray) -> np.ndarray | None:
+    """The signed fraction of these `turns` (A,) that rolls each scan into the next, if any does.
 
     A room looks much the same from two sides, so twice the true turns close its loops better.
     """
@@ -31,29 +30,33 @@ def fundamental(graph: PoseGraph, turns: np.ndarray) -> np.ndarray:
 
     def change(share: float) -> float:
         roll = _beams(graph, share * graph.action[moves] @ turns)
-        return np.abs(_rolled(after, roll) - before).mean()
+        return np.abs(_rolled(after, -roll) - before).mean()
 
     best = min((way / n for way in (1, -1) for n in _SYMMETRIES), key=change)
-    return turns * abs(best) if change(best) < _STEADIER * change(0) else turns
+    return turns * best if change(best) < _STEADIER * change(0) else None
 
 
-def rematched(graph: PoseGraph, heading: Angles, place: np.ndarray) -> PoseGraph | None:
-    """With new pairs, whose action is the turn between them. `place` (S,) is complex.
+def own_headings(graph: PoseGraph) -> np.ndarray:
+    """(S,) where each scan's widest side lies. Like places agree on it."""
+    return np.angle(np.fft.rfft(graph.features)[:, 1])
 
-    None unless this heading rolls the features.
+
+def matched(
+    graph: PoseGraph, heading: np.ndarray, turns: np.ndarray, place: np.ndarray | None = None
+) -> PoseGraph:
+    """With the pairs that look alike once rolled back by `heading` (S,), and the turn between them.
+
+    That turn is their action, in the units of `turns` (A,). `place` (S,) rules out distant pairs.
     """
-    beams = graph.features.shape[1]
-    roll = _beams(graph, heading.values)
-    rolled = [_rolled(graph.features, way * roll) for way in _WAYS]
-    changes = [np.abs(graph.change(each)[graph.is_move]).mean() for each in rolled]
-    if min(changes) > _STEADIER * changes[0]:
-        return None
-    scans, way = rolled[np.argmin(changes)], _WAYS[np.argmin(changes)]
-    i, j = pose_graph.look_alikes(graph, pose_graph.principal(scans, is_picture=True), 1.0)
-    apart = np.abs(place[i] - place[j])
-    i, j = (ends[apart < _FAR * np.median(apart)] for ends in (i, j))
-    turn = (roll[j] - roll[i]) * math.tau / beams - way * _turn_between(scans[i], scans[j])
-    turning = np.outer(np.angle(np.exp(1j * turn)), heading.turns / (heading.turns @ heading.turns))
+    roll = -_beams(graph, heading)
+    scans = _rolled(graph.features, roll)
+    x = pose_graph.principal(scans, is_picture=True)
+    i, j = pose_graph.look_alikes(graph, x, _KEPT if place is None else 1.0)
+    if place is not None:
+        apart = np.abs(place[i] - place[j])
+        i, j = (ends[apart < _FAR * np.median(apart)] for ends in (i, j))
+    turn = (roll[i] - roll[j]) * math.tau / scans.shape[1] + _turn_between(scans[i], scans[j])
+    turning = np.outer(np.angle(np.exp(1j * turn)), turns / (turns @ turns))
     action = np.vstack([graph.action[~graph.is_pair], turning])
     return dataclasses.replace(pose_graph.with_pairs(graph, i, j), action=action)
 

@@ -57,9 +57,12 @@ def test_a_lamp_gets_a_coordinate_and_does_not_tear_the_map():
     assert gwm.metrics.r_squared(found.extras, state[:, 3:]) > 0.95
 
 
-def test_a_robots_scans_close_its_loops_far_better_than_its_odometry():
-    # Each room looks much the same from two sides, so twice the true turn closes loops too.
-    found, state = closed(gwm.World("lidar", plan=1, rooms=2, transitions=15_000).collect())
+@pytest.mark.parametrize(("plan", "rooms"), [(1, 2), (11, 4)])
+def test_a_robots_scans_close_its_loops_far_better_than_its_odometry(plan, rooms):
+    # Each room of the first looks much the same from two sides, so twice the true turn closes
+    # loops too. Half a turn nearly maps the whole of the second onto itself.
+    log = gwm.World("lidar", plan=plan, rooms=rooms, transitions=10_000 * rooms).collect()
+    found, state = closed(log)
     assert gwm.metrics.angle_error(found.circles[0].values, state[:, 2]) < 3
     assert gwm.metrics.r_squared(found.position, state[:, :2]) > 0.98
     assert gwm.metrics.r_squared(found.reckoned, state[:, :2]) < 0.9
