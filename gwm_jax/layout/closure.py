@@ -153,14 +153,18 @@ def _scan_matched(
     """A graph with closer pairs, its heading and its plane. None unless turns roll the scans."""
     if (turns := scan_matching.rolling(graph, proposed)) is None:
         return None
+    logged = graph
     graph = scan_matching.matched(graph, scan_matching.own_headings(graph), turns)
     heading = angles.synchronise(graph, turns)
     if not (rough := positions.in_body(graph, heading, lines, chance)):
         return None
     graph = scan_matching.matched(graph, heading.values, heading.turns, rough.values[:, 0])
     heading = _oriented(angles.refined(graph, heading))
-    plane = positions.in_body(graph, heading, lines, chance)
-    return plane and (graph, [heading], plane)
+    if not (plane := positions.in_body(graph, heading, lines, chance)):
+        return None
+    # The matched pairs are so close that a tree through them would already be the map.
+    reckoned = positions.dead_reckoning(logged, heading.turns, plane.steps)
+    return graph, [heading], plane._replace(reckoned=reckoned)
 
 
 def _traced(graph: PoseGraph) -> list[Angles]:

@@ -76,6 +76,13 @@ def in_body(graph: PoseGraph, heading: Angles, lines: Positions, chance: float) 
     return found if misfit[0] * missed[0] < _CLOSED_IN_BODY * chance else None
 
 
+def dead_reckoning(graph: PoseGraph, turns: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """(S, K) a body's complex positions, from its `turns` (A,) and `steps` (A, K) alone."""
+    forest, turn = Forest.of(graph), graph.action @ turns
+    heading = forest.integrate(turn[:, None])[0][:, 0]
+    return forest.integrate(chord(heading[graph.source], turn)[:, None] * (graph.action @ steps))[0]
+
+
 def chord(heading: np.ndarray, turn: np.ndarray) -> np.ndarray:
     """The complex displacement of a unit step forward, along the arc of a `turn`."""
     return np.exp(1j * (heading + turn / 2)) * np.sinc(turn / math.tau)
