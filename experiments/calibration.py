@@ -73,7 +73,7 @@ WORLDS = {
         "cart_pole": World(_gym("CartPole-v1"), "R4", (), ("hidden", "little")),
         "reacher": World(lambda: outside_worlds.reacher(15_000), "T2xR2", (0, 1), ("little",)),
         "two_room": World(
-            lambda: outside_worlds.two_room(30_000), "R2", (), ("R1", "late", "little")
+            lambda: outside_worlds.recorded("TwoRoom", 30_000), "R2", (), ("R1", "late", "little")
         ),
         "empty_8x8": World(_grid("Empty-8x8"), "S1xR2", (0,), ("short",)),
         "door_key": World(_grid("DoorKey-6x6"), "S1xR2", (0,), ()),

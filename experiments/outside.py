@@ -53,10 +53,10 @@ WORLDS = {
     "acrobot": World(_classic("Acrobot-v1"), 30_000, 2, (0, 1)),
     "reacher": World(logs.reacher, 30_000, 2, (0, 1)),
     # Its wrist has stops, so it is no circle.
-    "reacher_pixels": World(logs.reacher_frames, 30_000, 1, (0,), (1,)),
+    "reacher_pixels": World(functools.partial(logs.recorded, "Reacher"), 30_000, 1, (0,), (1,)),
     "door_key": _grid("DoorKey-6x6", False),
     "taxi": World(logs.taxi, 50_000, 0, (), (0, 1)),
-    "two_room": World(logs.two_room, 30_000, 0, is_trained=False),
+    "two_room": World(functools.partial(logs.recorded, "TwoRoom"), 30_000, 0, is_trained=False),
     "point_maze": World(logs.point_maze, 30_000, 0, is_trained=False),
     "cart_pole": World(_classic("CartPole-v1"), 30_000, 0, is_trained=False),
     "mountain_car": World(_classic("MountainCar-v0"), 30_000, 0, is_trained=False),

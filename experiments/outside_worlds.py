@@ -1,7 +1,6 @@
 """Random logs of other projects' worlds, each with its true state. Needs the `bench` extra."""
 
 import math
-import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -87,16 +86,6 @@ def reacher(steps: int, seed: int = 0) -> gwm.Transitions:
         return np.append(env.unwrapped.data.qpos[:2], env.unwrapped.data.qvel[:2])
 
     return _collect(gymnasium.make("Reacher-v5"), steps, 50, lambda _, obs: obs, state, seed)
-
-
-def reacher_frames(steps: int, seed: int = 0) -> gwm.Transitions:
-    """stable-worldmodel's Reacher at 64 pixels. The state is the shoulder's and wrist's angles."""
-    os.environ.setdefault("MUJOCO_GL", "egl")
-    from stable_worldmodel.envs.dmcontrol.reacher import ReacherDMControlWrapper
-
-    env = ReacherDMControlWrapper(task="qpos_match")
-    see = lambda env, _: env.render(64, 64).copy()  # noqa: E731
-    return _collect(env, steps, 200, see, lambda env, _: env.info["qpos"], seed)
 
 
 def point_maze(steps: int, seed: int = 0) -> gwm.Transitions:
@@ -188,12 +177,20 @@ def lidar(steps: int, seed: int = 0, layout: int = 0) -> gwm.Transitions:
         return gwm.load_data(f"{folder}/log.csv", columns=columns)
 
 
-def two_room(steps: int, seed: int = 0) -> gwm.Transitions:
-    """stable-worldmodel's TwoRoom at 64 pixels, from its own recorder."""
+def recorded(name: str, steps: int, seed: int = 0) -> gwm.Transitions:
+    """stable-worldmodel's TwoRoom or Reacher at 64 pixels, from its own recorder.
+
+    The state is the position, or the shoulder's and wrist's angles.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        recorders.two_room(Path(folder, "log.h5"), steps, 64, seed * steps)
-        data = gwm.load_data(Path(folder, "log.h5"))
-        return data.replace(frames=data.frames[:], reward=None, terminal=None)
+        recorders.random_log(name, Path(folder, "log.h5"), steps, 64, seed * steps)
+        return read_recorded(name, Path(folder, "log.h5"))
+
+
+def read_recorded(name: str, path: Path) -> gwm.Transitions:
+    """Such a log in memory, without its task."""
+    data = gwm.load_data(path, columns={"state": "qpos"} if name == "Reacher" else None)
+    return data.replace(frames=data.frames[:], reward=None, terminal=None)
 
 
 def noise(steps: int, seed: int = 0) -> gwm.Transitions:

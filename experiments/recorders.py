@@ -1,5 +1,6 @@
 """Logs written by other projects' own recorders. Needs the `bench` extra."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,22 +10,45 @@ from absl import app
 
 _ENVS = 10
 _EPISODE_STEPS = 100
+_SHADOW_PIXELS = 4  # for each of a frame's
 
 
-def two_room(path: Path, steps: int, pixels: int, seed: int = 0) -> None:
-    """At least `steps` random steps of stable-worldmodel's TwoRoom, as its own HDF5."""
+def world(name: str, envs: int, pixels: int, steps: int = _EPISODE_STEPS) -> Any:
+    """stable-worldmodel's "TwoRoom" or "Reacher", with episodes of at most `steps`."""
+    os.environ.setdefault("MUJOCO_GL", "egl")
+    import gymnasium
+    import stable_worldmodel as swm
+
+    class SmallFrames(gymnasium.Wrapper):
+        """Without a GPU, a frame of 224 pixels with a shadow map of 2,048 takes too long."""
+
+        def render(self) -> Any:
+            arm: Any = self.unwrapped
+            arm.env.physics.model.vis.quality.shadowsize = _SHADOW_PIXELS * pixels
+            return arm.render(pixels, pixels)
+
+    size = (pixels, pixels)
+    if name == "TwoRoom":
+        return swm.World("swm/TwoRoom-v1", envs, size, steps)
+    options = {"task": "qpos_match", "pre_wrappers": [SmallFrames]}
+    return swm.World("swm/ReacherDMControl-v0", envs, size, steps, **options)
+
+
+def random_log(name: str, path: Path, steps: int, pixels: int, seed: int = 0) -> None:
+    """At least `steps` random steps of a stable-worldmodel `world`, as its own HDF5."""
     import h5py
     import stable_worldmodel as swm
 
-    world = swm.World("swm/TwoRoom-v1", _ENVS, (pixels, pixels), _EPISODE_STEPS)
-    world.set_policy(swm.policy.RandomPolicy(seed=seed))
+    own = world(name, _ENVS, pixels)
+    own.set_policy(swm.policy.RandomPolicy(seed=seed))
     partial, recorded = path.with_suffix(".partial.h5"), 0
     partial.unlink(missing_ok=True)
     while recorded < steps:
         episodes = -(-(steps - recorded) // _EPISODE_STEPS)
-        world.collect(partial, episodes, seed + recorded, format="hdf5", progress=False)
+        own.collect(partial, episodes, seed + recorded, format="hdf5", progress=False)
         with h5py.File(partial) as file:
             recorded = len(file["action"])
+    own.close()
     partial.rename(path)
 
 
