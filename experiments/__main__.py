@@ -25,6 +25,7 @@ NAMES = (
     "reading",
     "calibration",
     "outside",
+    "planning",
 )
 
 

@@ -4,7 +4,7 @@ import math
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,16 +14,18 @@ from experiments import recorders
 _Look = Callable[[Any, Any], np.ndarray]  # from the environment and its observation
 
 
-def _collect(
-    env: Any,
-    steps: int,
-    length: int,
-    see: _Look,
-    state: _Look,
-    seed: int = 0,
-    reset: Callable[[Any, int], Any] = lambda env, seed: env.reset(seed=seed)[0],
-) -> gwm.Transitions:
+class Source(NamedTuple):
+    """An environment, and how to observe and to start it."""
+
+    env: Any
+    see: _Look
+    state: _Look
+    reset: Callable[[Any, int], Any] = lambda env, seed: env.reset(seed=seed)[0]
+
+
+def _collect(source: Source, steps: int, length: int, seed: int = 0) -> gwm.Transitions:
     """Episodes of at most `length` steps. A frame that recurs with its state is stored once."""
+    env, see, state, reset = source
     frames, states, rows, numbers = [], [], [], {}  # type: ignore[var-annotated]
 
     def stored(obs: Any) -> int:
@@ -75,7 +77,7 @@ def pendulum_frames(steps: int) -> gwm.Transitions:
         env.unwrapped.last_u = None  # or the torque is drawn too
         return np.array(Image.fromarray(env.render()).resize((32, 32), Image.Resampling.BOX))
 
-    return _collect(env, steps, 200, see, lambda env, _: env.unwrapped.state)
+    return _collect(Source(env, see, lambda env, _: env.unwrapped.state), steps, 200)
 
 
 def reacher(steps: int, seed: int = 0) -> gwm.Transitions:
@@ -85,7 +87,9 @@ def reacher(steps: int, seed: int = 0) -> gwm.Transitions:
     def state(env: Any, _: object) -> np.ndarray:
         return np.append(env.unwrapped.data.qpos[:2], env.unwrapped.data.qvel[:2])
 
-    return _collect(gymnasium.make("Reacher-v5"), steps, 50, lambda _, obs: obs, state, seed)
+    return _collect(
+        Source(gymnasium.make("Reacher-v5"), lambda _, obs: obs, state), steps, 50, seed
+    )
 
 
 def point_maze(steps: int, seed: int = 0) -> gwm.Transitions:
@@ -99,10 +103,14 @@ def point_maze(steps: int, seed: int = 0) -> gwm.Transitions:
         return env.reset(seed=seed, options={"task_info": task})[0]
 
     env = gymnasium.make("pointmaze-medium-v0", terminate_at_goal=False)
-    return _collect(env, steps, 200, lambda _, obs: obs, lambda _, obs: obs, seed, reset)
+    return _collect(Source(env, lambda _, obs: obs, lambda _, obs: obs, reset), steps, 200, seed)
 
 
 def taxi(steps: int, seed: int = 0) -> gwm.Transitions:
+    return _collect(taxi_source(), steps, 200, seed)
+
+
+def taxi_source() -> Source:
     """The state's number, one-hot. The true state is the taxi's row and column."""
     import gymnasium
 
@@ -110,12 +118,16 @@ def taxi(steps: int, seed: int = 0) -> gwm.Transitions:
         return np.array(list(env.unwrapped.decode(obs))[:2])
 
     one_hot = np.eye(500, dtype=np.uint8)
-    return _collect(gymnasium.make("Taxi-v4"), steps, 200, lambda _, n: one_hot[n], state, seed)
+    return Source(gymnasium.make("Taxi-v4"), lambda _, n: one_hot[n], state)
 
 
 def minigrid(
     name: str, steps: int, seed: int = 0, layout: int = 0, pixels: bool = False
 ) -> gwm.Transitions:
+    return _collect(minigrid_source(name, layout, pixels), steps, 100, seed)
+
+
+def minigrid_source(name: str, layout: int, pixels: bool = False) -> Source:
     """One layout from above, as a symbolic grid or at 8 pixels a cell.
 
     Episodes start anywhere reachable. The state is (heading, x, y). Only DoorKey has shut doors,
@@ -151,7 +163,7 @@ def minigrid(
 
     room.gen_obs = lambda: {}  # the agent's own view is slow to make, and unused
     env.step = room.step
-    return _collect(env, steps, 100, see, state, seed, reset)
+    return Source(env, see, state, reset)
 
 
 def lidar(steps: int, seed: int = 0, layout: int = 0) -> gwm.Transitions:

@@ -13,7 +13,7 @@ _EPISODE_STEPS = 100
 _SHADOW_PIXELS = 4  # for each of a frame's
 
 
-def world(name: str, envs: int, pixels: int, steps: int = _EPISODE_STEPS) -> Any:
+def world(name: str, envs: int, pixels: int, steps: int, wrappers: Sequence[Any] = ()) -> Any:
     """stable-worldmodel's "TwoRoom" or "Reacher", with episodes of at most `steps`."""
     os.environ.setdefault("MUJOCO_GL", "egl")
     import gymnasium
@@ -29,22 +29,24 @@ def world(name: str, envs: int, pixels: int, steps: int = _EPISODE_STEPS) -> Any
 
     size = (pixels, pixels)
     if name == "TwoRoom":
-        return swm.World("swm/TwoRoom-v1", envs, size, steps)
-    options = {"task": "qpos_match", "pre_wrappers": [SmallFrames]}
+        return swm.World("swm/TwoRoom-v1", envs, size, steps, pre_wrappers=list(wrappers))
+    options = {"task": "qpos_match", "pre_wrappers": [SmallFrames, *wrappers]}
     return swm.World("swm/ReacherDMControl-v0", envs, size, steps, **options)
 
 
-def random_log(name: str, path: Path, steps: int, pixels: int, seed: int = 0) -> None:
+def random_log(
+    name: str, path: Path, steps: int, pixels: int, seed: int = 0, length: int = _EPISODE_STEPS
+) -> None:
     """At least `steps` random steps of a stable-worldmodel `world`, as its own HDF5."""
     import h5py
     import stable_worldmodel as swm
 
-    own = world(name, _ENVS, pixels)
+    own = world(name, _ENVS, pixels, length)
     own.set_policy(swm.policy.RandomPolicy(seed=seed))
     partial, recorded = path.with_suffix(".partial.h5"), 0
     partial.unlink(missing_ok=True)
     while recorded < steps:
-        episodes = -(-(steps - recorded) // _EPISODE_STEPS)
+        episodes = -(-(steps - recorded) // length)
         own.collect(partial, episodes, seed + recorded, format="hdf5", progress=False)
         with h5py.File(partial) as file:
             recorded = len(file["action"])

@@ -287,6 +287,7 @@ _CONTROL_FLAGS = {
     "string": {
         "model": "The world model's method (default: suits the agent and the world).",
         "latent": "Its latent space (default: the world's).",
+        "goal": "For a planner: auto, or rewards to aim at where the world is best rewarded.",
         "run": "A finished training run, to use its models instead of training new ones.",
         "out": "The folder for the results; new, or to resume.",
     },

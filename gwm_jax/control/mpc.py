@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gwm_jax.control.policy import LatentPolicy, Planner, Policy, successors
+from gwm_jax.control.goals import Target
+from gwm_jax.control.mdp import Ruler
+from gwm_jax.control.policy import LatentPolicy, Planner, Policy, Search, successors
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.geometry import spread
@@ -54,46 +56,46 @@ class MPC(Planner):
             sample = data.action[spread(np.arange(len(data)), _SAMPLED_ACTIONS), : actions.width]
             stored = sample.reshape(-1, *actions.shape)
         canonical = np.arange(actions.width) if actions.is_discrete else actions.canonical(stored)
-        search = _Sampling(model, jnp.asarray(canonical), self.horizon, self.detours)
+        ruler = Ruler(model.group)
+        search = Sampling(model, ruler, jnp.asarray(canonical), self.horizon, self.detours)
         return LatentPolicy(search, jnp.asarray(stored))
 
 
 @flax.struct.dataclass
-class _Sampling:
+class Sampling(Search):
     """A plan is a sequence of rows of `actions`, made of stretches that repeat one of them."""
 
     model: WorldModel
+    ruler: Ruler
     actions: jax.Array  # canonical: every discrete action, or a sample of continuous ones
     horizon: int = flax.struct.field(pytree_node=False)
     detours: float = flax.struct.field(pytree_node=False)  # the share of steps off the plan
 
-    def aim(self, goal: Latent) -> Latent:
-        return goal
-
-    def choose(self, key: jax.Array, z: Latent, goal: Latent) -> jax.Array:
+    def choose(self, key: jax.Array, z: Latent, goal: Target) -> tuple[Target, jax.Array]:
         after = successors(self.model, jax.tree.map(lambda leaf: leaf[None], z), self.actions)
         planned = self._planned(key, z, after, goal)
         if not self.detours:
-            return planned
-        return self._with_detours(jax.random.fold_in(key, 5), planned, z, after, goal)
+            return goal, planned
+        return goal, self._with_detours(jax.random.fold_in(key, 5), planned, z, after, goal)
 
     def _with_detours(
-        self, key: jax.Array, planned: jax.Array, z: Latent, after: Latent, goal: Latent
+        self, key: jax.Array, planned: jax.Array, z: Latent, after: Latent, goal: Target
     ) -> jax.Array:
         """At times, a random action that moves something, and is likelier if it nears the goal.
 
         A move that the model wrongly expects to work would otherwise be tried for ever.
         """
-        distance, (whether, which) = self.model.group.distance, jax.random.split(key)
-        effect, left = distance(after, z)[:, 0], distance(after, goal)[:, 0]
+        distance, (whether, which) = self.ruler, jax.random.split(key)
+        effect, left = distance(after, z)[:, 0], goal.distance(distance, after)[:, 0]
         stride = effect.max() + 1e-12
         odds = jnp.where(effect > 0.5 * stride, -left / (_DETOUR_TEMPERATURE * stride), -jnp.inf)
-        is_taken = (distance(z, goal) > 0.5 * stride) & jax.random.bernoulli(whether, self.detours)
+        is_away = goal.distance(distance, z) > 0.5 * stride
+        is_taken = is_away & jax.random.bernoulli(whether, self.detours)
         return jnp.where(is_taken, jax.random.categorical(which, odds), planned)
 
-    def _planned(self, key: jax.Array, z: Latent, after: Latent, goal: Latent) -> jax.Array:
+    def _planned(self, key: jax.Array, z: Latent, after: Latent, goal: Target) -> jax.Array:
         """The first step of the best plan. `after` is where each action leads from z."""
-        distance, time = self.model.group.distance, jnp.arange(self.horizon)[:, None]
+        distance, time = self.ruler, jnp.arange(self.horizon)[:, None]
         start = jax.tree.map(lambda leaf: leaf[None], z)
         # Actions that do nothing here, such as those of absent objects, are seldom worth a try.
         effect = distance(after, z)[:, 0]
@@ -103,7 +105,7 @@ class _Sampling:
         def cost(plans: jax.Array) -> jax.Array:
             def advance(z: Latent, rows: jax.Array) -> tuple[Latent, jax.Array]:
                 z = self.model.call("predict", z, self.actions[rows])
-                return z, distance(z, goal)
+                return z, goal.distance(distance, z)
 
             many = jax.tree.map(lambda leaf: jnp.repeat(leaf, _PLANS, axis=0), start)
             # The nearest so far: what follows the closest approach is free, and sooner is better.
@@ -124,7 +126,7 @@ class _Sampling:
 
         def greedy(z: Latent, _: None) -> tuple[Latent, jax.Array]:
             after = successors(self.model, z, self.actions)
-            best = jnp.argmin(distance(after, goal)[:, 0])
+            best = jnp.argmin(goal.distance(distance, after)[:, 0])
             return jax.tree.map(lambda leaf: leaf[best], after), best
 
         first, *others = jax.random.split(key, 5)

@@ -4,23 +4,10 @@ import dataclasses
 
 from gwm_jax.control.mpc import MPC
 from gwm_jax.control.policy import Planner, Policy
-from gwm_jax.control.value_iteration import MAX_PROTOTYPES, ValueIteration
 from gwm_jax.data import Transitions
-from gwm_jax.data.dataset import Dataset
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.nearest import as_seen
 from gwm_jax.models.world_model import WorldModel
-
-
-@dataclasses.dataclass(frozen=True)
-class ByData(Planner):
-    """Value iteration where states recur and are few, and MPC elsewhere."""
-
-    def policy(self, model: WorldModel, data: Dataset) -> Policy:
-        is_small = data.states_recur and len(data.states()) <= MAX_PROTOTYPES
-        return (ValueIteration() if is_small and model.actions.is_discrete else MPC()).policy(
-            model, data
-        )
 
 
 def planner(
@@ -30,14 +17,13 @@ def planner(
     horizon: int | None = None,
     using: Planner | None = None,
 ) -> Policy:
-    """A policy that heads for any goal, given as an observation.
+    """A policy that heads for any goal, given as an observation or a `control.Goal`.
 
-    The model's method chooses the planner. For the group model, that is value iteration over the
-    latents if the states in `data` recur and number at most 5,000, and otherwise MPC.
+    The model's method chooses the planner. For the group model, that is `control.CostToGo`.
 
     Args:
         model: any trained model.
-        data: transitions of the same world. They supply states and actions, and are not learned.
+        data: transitions of the same world. They supply states, actions and outcomes.
         horizon: the steps that model-predictive control looks ahead. Giving it selects that method.
         using: another planner, such as your own.
 

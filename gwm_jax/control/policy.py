@@ -2,20 +2,18 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
+from gwm_jax.control.goals import Goal, Observation, Target, ignored
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.errors import InputError
 from gwm_jax.models.network import Latent
 from gwm_jax.models.world_model import WorldModel, centred
 
-Observation: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 Carry: TypeAlias = Any  # a pytree of arrays
 
 
@@ -43,8 +41,12 @@ class Policy(abc.ABC):
         """The next carry, and the action to take."""
 
     def __call__(self, key: jax.Array, obs: Observation, goal_obs: Observation) -> jax.Array:
-        """The first action of an episode."""
+        """An action, with nothing remembered from earlier ones."""
         return self.step(self.init(goal_obs), key, obs)[1]
+
+    def steps_to_go(self, carry: Carry, obs: Observation) -> jax.Array:
+        """The steps expected to the goal: inf if it knows no way, and NaN if it cannot say."""
+        return jnp.array(jnp.nan)
 
 
 class Planner(abc.ABC):
@@ -55,53 +57,98 @@ class Planner(abc.ABC):
         """`data` holds the transitions that it may read: `frames[source]`, `action`, and so on."""
 
 
-class Search(Protocol):
+class Search(abc.ABC):
     """Chooses among A actions in the latent space. It is a pytree."""
 
-    @property
-    def model(self) -> WorldModel: ...
+    model: WorldModel
+    takes_sets: ClassVar[bool] = True  # and goals that ignore some coordinates
 
-    def aim(self, goal: Latent) -> Carry:
+    def aim(self, target: Target) -> Carry:
         """All that depends on the goal alone."""
+        return target
 
-    def choose(self, key: jax.Array, z: Latent, aim: Carry, /) -> jax.Array:
-        """An action's number."""
+    @abc.abstractmethod
+    def choose(self, key: jax.Array, z: Latent, carry: Carry, /) -> tuple[Carry, jax.Array]:
+        """The next carry, and an action's number."""
+
+    def choose_once(self, key: jax.Array, z: Latent, target: Target) -> jax.Array:
+        return self.choose(key, z, self.aim(target))[1]
+
+    def steps_to_go(self, z: Latent, carry: Carry, /) -> jax.Array:
+        return jnp.array(jnp.nan)
 
 
 # Without `eq`, it hashes by identity, which jax.jit asks of a function.
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class LatentPolicy(Policy):
-    """Encodes what it sees, and searches from there."""
+    """Encodes what it sees, and searches from there. Its goal may be a `Goal`."""
 
     search: Search
     stored_actions: jax.Array
 
-    def init(self, goal_obs: Observation) -> Carry:
-        return _aim(self.search, self._one(goal_obs))
+    def init(self, goal_obs: Observation | Goal) -> Carry:
+        return _aim(self.search, *self._goal(goal_obs))
 
     def step(self, carry: Carry, key: jax.Array, obs: Observation) -> tuple[Carry, jax.Array]:
-        return carry, _act(self, key, self._one(obs), carry)
+        return _act(self, key, self._one(obs), carry)
+
+    def __call__(self, key: jax.Array, obs: Observation, goal_obs: Observation | Goal) -> jax.Array:
+        return _act_once(self, key, self._one(obs), *self._goal(goal_obs))
+
+    def steps_to_go(self, carry: Carry, obs: Observation) -> jax.Array:
+        return _steps_to_go(self.search, self._one(obs), carry)
 
     def _one(self, obs: Observation) -> jax.Array:
         observations = self.search.model.observations
         if jnp.shape(obs := centred(observations, obs)) != observations.shape:
             raise InputError(
                 f"The policy takes one observation and one goal, of shape {observations.shape}. "
-                "For a batch, use jax.vmap."
+                "For a batch, use jax.vmap; for a set of goals, gwm.control.Goal."
             )
         return obs
 
+    def _goal(self, goal: Observation | Goal) -> tuple[jax.Array, jax.Array | None]:
+        """Centred observations (G, ...), and the coordinates to ignore."""
+        if not isinstance(goal, Goal):
+            return self._one(goal)[None], None
+        if not self.search.takes_sets:
+            raise InputError("This planner takes one whole observation. Use gwm.control.CostToGo.")
+        observations = self.search.model.observations
+        if not (obs := centred(observations, goal.obs)).size:
+            raise InputError("The goal is an empty set. Give it at least one observation.")
+        return obs.reshape(-1, *observations.shape), ignored(self.search.model, goal.ignore)
+
 
 @jax.jit
-def _aim(search: Search, goal_obs: jax.Array) -> Carry:
-    return search.aim(search.model.encode_centred(goal_obs))
+def _aim(search: Search, goals: jax.Array, is_ignored: jax.Array | None) -> Carry:
+    return search.aim(Target(search.model.encode_centred(goals), is_ignored))
 
 
 @jax.jit
-def _act(policy: LatentPolicy, key: jax.Array, obs: jax.Array, aim: Carry) -> jax.Array:
-    z = policy.search.model.encode_centred(obs)
-    return policy.stored_actions[policy.search.choose(key, z, aim)]
+def _act(
+    policy: LatentPolicy, key: jax.Array, obs: jax.Array, carry: Carry
+) -> tuple[Carry, jax.Array]:
+    carry, number = policy.search.choose(key, policy.search.model.encode_centred(obs), carry)
+    return carry, policy.stored_actions[number]
+
+
+@jax.jit
+def _act_once(
+    policy: LatentPolicy,
+    key: jax.Array,
+    obs: jax.Array,
+    goals: jax.Array,
+    is_ignored: jax.Array | None,
+) -> jax.Array:
+    encode = policy.search.model.encode_centred
+    target = Target(encode(goals), is_ignored)
+    return policy.stored_actions[policy.search.choose_once(key, encode(obs), target)]
+
+
+@jax.jit
+def _steps_to_go(search: Search, obs: jax.Array, carry: Carry) -> jax.Array:
+    return search.steps_to_go(search.model.encode_centred(obs), carry)
 
 
 def successors(model: WorldModel, z: Latent, actions: jax.Array | np.ndarray) -> Latent:

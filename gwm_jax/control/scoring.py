@@ -1,16 +1,15 @@
 """Scoring any policy on any task, in the real environment."""
 
 import contextlib
-import dataclasses
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Container, Generator, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from gwm_jax.control.policy import Carry, Observation, Policy
-from gwm_jax.data import parts
-from gwm_jax.envs.tasks import Env, Task, Trial
+from gwm_jax.control.batches import Batch
+from gwm_jax.control.goals import Goal, Observation
+from gwm_jax.control.policy import LatentPolicy, Policy
+from gwm_jax.envs.task import Env, Task, Trial
 from gwm_jax.envs.workers import exit_on_sigterm
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.trained import Metrics
@@ -20,8 +19,16 @@ class Result(NamedTuple):
     success: bool
     total_reward: float
     steps: int
-    frames: list[np.ndarray]  # kept for one trial only
+    frames: list[np.ndarray]  # all of them only if the trial is recorded
     states: list[np.ndarray]
+
+
+class Shown(NamedTuple):
+    """A trial for the report, as an agent and the random policy played it."""
+
+    trial: Trial
+    own: Result
+    random: Result
 
 
 class _View(NamedTuple):
@@ -29,10 +36,9 @@ class _View(NamedTuple):
     state: np.ndarray  # the true one, if the environment gives it
 
 
-# From a batch of environments and their goals, the function that acts in them.
-Actor = Callable[
-    [Sequence[Env], Sequence[Observation]], Callable[[Sequence[_View]], Sequence[object]]
-]
+_Act = Callable[[Sequence[_View]], Sequence[object]]
+# From a batch of environments and their trials, the function that acts in them.
+Actor = Callable[[Sequence[Env], Sequence[Trial]], _Act]
 
 
 def score(policy: Policy, task: Task, seed: int = 0) -> Metrics:
@@ -55,7 +61,7 @@ def score(policy: Policy, task: Task, seed: int = 0) -> Metrics:
         100.0
     """
     trials = trials_of(task)
-    own, random = (play(task, trials, each) for each in (acting(policy, seed), at_random(seed)))
+    own, random = (play(task, trials, each) for each in (Acting(policy, seed), at_random(seed)))
     return {**summary(trials, own), "trials": len(trials), "random": summary(trials, random)}
 
 
@@ -73,31 +79,36 @@ def summary(trials: Sequence[Trial], results: Sequence[Result]) -> dict[str, flo
     return {name: float(value) for name, value in values.items()}
 
 
-def acting(policy: Policy, seed: int, noise: float = 0.0) -> Actor:
-    """`policy` on batches, with a random action in place of a share `noise` of its own."""
-    policy = policy if hasattr(policy, "step") else _Memoryless(policy)
-    # One that is no pytree is compiled in as it is.
-    traced = _Constant(policy) if jax.tree_util.all_leaves([policy]) else policy
-    rng, calls = np.random.default_rng(seed), iter(range(2**31))
+class Acting:
+    """`policy` as an `Actor`, with a random action in place of a share `noise` of its own."""
 
-    def begin(
-        envs: Sequence[Env], goals: Sequence[Observation]
-    ) -> Callable[[Sequence[_View]], Sequence[object]]:
-        carry = _init(traced, _stacked(goals))
+    def __init__(self, policy: Policy, seed: int, noise: float = 0.0) -> None:
+        self._policy, self._noise = policy, noise
+        self._batch, self._rng = Batch(policy, seed), np.random.default_rng(seed)
+        self.expected: list[float] = []  # its steps to go at the start of each trial
+
+    def __call__(self, envs: Sequence[Env], trials: Sequence[Trial]) -> _Act:
+        self._batch.aim([goal_of(trial, self._policy) for trial in trials])
+        known = len(self.expected)
 
         def act(views: Sequence[_View]) -> Sequence[object]:
-            nonlocal carry
-            carry, chosen = _step(
-                traced, carry, seed, next(calls), _stacked([v.obs for v in views])
-            )
-            if not noise:
-                return list(np.asarray(chosen))
-            random = np.array(_random_actions(envs, rng))
-            return list(np.where(rng.random(len(views)) < noise, random, chosen))
+            observations = [view.obs for view in views]
+            if len(self.expected) == known:
+                self.expected += self._batch.steps_to_go(observations).tolist()
+            chosen = self._batch.act(observations)
+            if not self._noise:
+                return list(chosen)
+            random = np.array(_random_actions(envs, self._rng))
+            return list(np.where(self._rng.random(len(views)) < self._noise, random, chosen))
 
         return act
 
-    return begin
+
+def goal_of(trial: Trial, policy: Policy) -> Observation | Goal:
+    """All that a trial says of its goal, if the policy can take it."""
+    if not isinstance(policy, LatentPolicy) or not policy.search.takes_sets:
+        return trial.goal_obs
+    return Goal(trial.goal_obs if trial.goal_set is None else trial.goal_set, trial.ignore)
 
 
 def at_random(seed: int) -> Actor:
@@ -118,51 +129,10 @@ def _random_actions(envs: Sequence[Env], rng: np.random.Generator) -> list[objec
     return [space.sample() for _ in envs]
 
 
-def _stacked(observations: Sequence[Observation]) -> Observation:
-    """A batch. An observation with parts may come as a dictionary or as a record."""
-    batch = jax.tree.map(lambda *leaves: np.stack(leaves), *observations)
-    return parts.fields(batch) if isinstance(batch, np.ndarray) and batch.dtype.names else batch
-
-
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Constant:
-    policy: Policy
-
-    def init(self, goal_obs: Observation) -> Carry:
-        return self.policy.init(goal_obs)
-
-    def step(self, carry: Carry, key: jax.Array, obs: Observation) -> tuple[Carry, jax.Array]:
-        return self.policy.step(carry, key, obs)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Memoryless(Policy):
-    function: Callable[..., jax.Array]
-
-    def init(self, goal_obs: Observation) -> Carry:
-        return goal_obs
-
-    def step(self, carry: Carry, key: jax.Array, obs: Observation) -> tuple[Carry, jax.Array]:
-        return carry, self.function(key, obs, carry)
-
-
-@jax.jit
-def _init(policy: Policy, goal_obs: Observation) -> Carry:
-    return jax.vmap(policy.init)(goal_obs)
-
-
-@jax.jit
-def _step(
-    policy: Policy, carry: Carry, seed: int, call: int, obs: Observation
-) -> tuple[Carry, jax.Array]:
-    count = len(jax.tree.leaves(obs)[0])
-    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), call), count)
-    return jax.vmap(policy.step)(carry, keys, obs)
-
-
-def play(task: Task, trials: Sequence[Trial], actor: Actor, record: int = -1) -> list[Result]:
-    """The result of each trial. The actor always gets batches of one size."""
+def play(
+    task: Task, trials: Sequence[Trial], actor: Actor, record: Container[int] = ()
+) -> list[Result]:
+    """The result of each trial, with frames if it is in `record`. All batches have one size."""
     results: list[Result] = []
     width = min(task.width, len(trials))
     with exit_on_sigterm(), contextlib.ExitStack() as stack:
@@ -170,11 +140,11 @@ def play(task: Task, trials: Sequence[Trial], actor: Actor, record: int = -1) ->
         for first in range(0, len(trials), width):
             own = trials[first : first + width]
             episodes = [
-                _episode(task, env, trial, first + n == record)
+                _episode(task, env, trial, first + n in record)
                 for n, (env, trial) in enumerate(zip(envs, own, strict=False))
             ]
-            goals = [trial.goal_obs for trial in own] + [own[0].goal_obs] * (width - len(own))
-            results += _in_lockstep(episodes, actor(envs, goals), width)
+            padded = [*own, *[own[0]] * (width - len(own))]
+            results += _in_lockstep(episodes, actor(envs, padded), width)
     return results
 
 
@@ -195,7 +165,7 @@ def _episode(
         if (shape := env.action_space.shape) is not None:
             action = np.reshape(action, shape).astype(env.action_space.dtype)[()]  # type: ignore[call-overload]
         obs, reward, terminated, truncated, info = env.step(action)
-        success = bool(task.is_solved(trial, obs, terminated, info))
+        success = bool(task.is_solved(trial, obs, terminated, {"reward": reward, **info}))
         total, steps = total + task.reward(trial, reward), steps + 1
         views = [*views * is_recorded, _View(obs, info.get("state", obs))]
         is_over = success or terminated or truncated
@@ -204,7 +174,7 @@ def _episode(
 
 def _in_lockstep(
     episodes: list[Generator[_View, object, Result]],
-    act: Callable[[Sequence[_View]], Sequence[object]],
+    act: _Act,
     width: int,
 ) -> list[Result]:
     results: dict[int, Result] = {}

@@ -1,23 +1,21 @@
-"""Planning by value iteration over a finite set of latent points."""
+"""Value iteration on the model's predictions alone: ours, and PRAE's."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Self
 
 import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gwm_jax.control.policy import LatentPolicy, Planner, Policy, successors
+from gwm_jax.control.cost_to_go import on_lattice
+from gwm_jax.control.goals import Target
+from gwm_jax.control.mdp import MAX_PROTOTYPES
+from gwm_jax.control.policy import Carry, LatentPolicy, Planner, Policy, Search, successors
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation import geometry, scoring
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 
-MAX_PROTOTYPES = 5000
-_GROWTH_ROUNDS = 2
 # PRAE's published planner.
 _PRAE_PROTOTYPES = 1024
 _PRAE_TEMPERATURE = 0.01
@@ -40,8 +38,7 @@ class ValueIteration(Planner):
     """
 
     def policy(self, model: WorldModel, data: Dataset) -> Policy:
-        search = _ShortestPath.over(model, _prototypes(model, data))
-        return LatentPolicy(search, jnp.asarray(model.actions.stored()))
+        return on_lattice(model, _prototypes(model, data), None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,61 +62,14 @@ def _prototypes(model: WorldModel, data: Dataset) -> np.ndarray:
 
 
 @flax.struct.dataclass
-class _ShortestPath:
-    """Each prediction is snapped to the nearest prototype, so errors never add up along a plan."""
-
+class _SoftMdp(Search):
     model: WorldModel
     points: jax.Array  # (P, D)
-    following: jax.Array  # (A, P) the prototype that each action leads to
+    takes_sets = False
 
-    @classmethod
-    def over(cls, model: WorldModel, seen: np.ndarray) -> Self:
-        """The latents `seen`, and those that the model predicts in the gaps between them."""
-        actions, points = jnp.arange(model.actions.width), seen
-        spacing = np.median(_distances(model, seen, seen, lambda d: jnp.sort(d)[:, 1 % len(seen)]))
-        for _ in range(_GROWTH_ROUNDS):
-            new = np.concatenate(successors(model, points, actions))
-            new = new[_distances(model, new, points, lambda d: d.min(axis=1)) > 0.6 * spacing]
-            new = new[: len(seen)]
-            if len(new):
-                first_near = _distances(
-                    model, new, new, lambda d: jnp.argmax(d <= 0.6 * spacing, 1)
-                )
-                points = np.concatenate([points, new[first_near == np.arange(len(new))]])
-        after = np.concatenate(successors(model, points, actions))
-        following = _distances(model, after, points, lambda d: d.argmin(axis=1))
-        return cls(model, jnp.asarray(points), jnp.asarray(following).reshape(len(actions), -1))
-
-    def aim(self, goal: jax.Array) -> jax.Array:
-        """The steps (P,) from each prototype to the goal."""
-        to_goal, count = self.model.group.distance(self.points, goal), len(self.points)
-        # A point with no path to the goal heads for the nearest that it can reach.
-        steps = jnp.where(to_goal == to_goal.min(), 0, count * (1 + to_goal))
-
-        def sweep(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            better = jnp.minimum(state[0], 1 + state[0][self.following].min(axis=0))
-            return better, jnp.any(better < state[0])
-
-        return jax.lax.while_loop(lambda state: state[1], sweep, (steps, jnp.array(True)))[0]
-
-    def choose(self, key: jax.Array, z: jax.Array, aim: jax.Array) -> jax.Array:
-        cost = aim[self.following[:, self.model.group.distance(self.points, z).argmin()]]
-        return jnp.argmin(cost + 0.5 * jax.random.uniform(key, cost.shape))
-
-
-def _distances(
-    model: WorldModel, a: np.ndarray, b: np.ndarray, reduce: Callable[[jax.Array], jax.Array]
-) -> np.ndarray:
-    return in_blocks(jax.jit(lambda block: reduce(model.group.pairwise_distance(block, b))), a)
-
-
-@flax.struct.dataclass
-class _SoftMdp:
-    model: WorldModel
-    points: jax.Array  # (P, D)
-
-    def aim(self, goal: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def aim(self, target: Target) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The prototypes with the goal, which of them are in use, and their Q (A, P + 1)."""
+        goal = target.latents[0]
 
         def logits(latents: jax.Array, targets: jax.Array) -> jax.Array:
             """Of each action taking each of the latents to each target, (A, latents, targets)."""
@@ -148,7 +98,8 @@ class _SoftMdp:
         q = jax.lax.fori_loop(0, _PRAE_SWEEPS, sweep, jnp.zeros((len(among), len(points))))
         return points, is_used, q
 
-    def choose(self, key: jax.Array, z: jax.Array, aim: tuple[jax.Array, ...]) -> jax.Array:
+    def choose(self, key: jax.Array, z: jax.Array, aim: Carry) -> tuple[Carry, jax.Array]:
         points, is_used, q = aim
         q = q[:, jnp.where(is_used, self.model.group.distance(points, z), jnp.inf).argmin()]
-        return jnp.argmax((q >= q.max() - _PRAE_TIE) + 0.5 * jax.random.uniform(key, q.shape))
+        is_best = q >= q.max() - _PRAE_TIE
+        return aim, jnp.argmax(is_best + 0.5 * jax.random.uniform(key, q.shape))

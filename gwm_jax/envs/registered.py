@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from gwm_jax.data import parts, spaces
+from gwm_jax.envs.task import GOAL_KEYS
 from gwm_jax.errors import InputError
 
 
@@ -43,6 +44,11 @@ class _AsArrays(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._keys, self._actions = keys, spaces.Actions(env.action_space)
         self._parts = dict(spaces.leaves(env.observation_space))
 
+    @property
+    def numeric_keys(self) -> list[str]:
+        """Of the environment's observations, whichever of them are chosen."""
+        return [name for name, space in self._parts.items() if space.shape is not None]
+
     @functools.cached_property
     def categories(self) -> dict[str, Any]:
         as_stored = {
@@ -60,14 +66,14 @@ class _AsArrays(gymnasium.Wrapper[Any, Any, Any, Any]):
         ]
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        obs, _ = self.env.reset(**options)
-        return self._observation(obs), self._info()
+        obs, info = self.env.reset(**options)
+        return self._observation(obs), self._info(obs, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if not self._actions.is_plain and not isinstance(action, Mapping | tuple):
             action = self._actions.native(np.ravel(action))
-        obs, reward, terminated, truncated, _ = self.env.step(action)
-        return self._observation(obs), reward, terminated, truncated, self._info()
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return self._observation(obs), reward, terminated, truncated, self._info(obs, info)
 
     def _observation(self, obs: Any) -> np.ndarray:
         rows = {}
@@ -80,10 +86,14 @@ class _AsArrays(gymnasium.Wrapper[Any, Any, Any, Any]):
             )
         return parts.gather("obs", rows, self._keys)[0, ...]
 
-    def _info(self) -> dict[str, Any]:
-        """Gymnasium's classic control worlds keep their true state in an attribute."""
+    def _info(self, obs: Any, info: Mapping[str, Any]) -> dict[str, Any]:
+        """What a task needs. The classic control worlds keep their true state in an attribute."""
+        success = info.get("success", info.get("is_success"))
+        own: dict[str, Any] = {} if success is None else {"success": bool(success)}
+        if isinstance(obs, Mapping):
+            own |= {key: np.array(obs[key], float) for key in GOAL_KEYS if key in obs}
         state = np.array(getattr(self.unwrapped, "state", None))
-        return {"state": state.astype(float)} if state.dtype.kind in "iuf" else {}
+        return own | ({"state": state.astype(float)} if state.dtype.kind in "iuf" else {})
 
 
 def _is_discrete(space: Any) -> bool:

@@ -1,74 +1,24 @@
-"""What an agent is asked to do, and the task that each built-in world comes with."""
+"""The task that each world comes with."""
 
 import abc
 import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from gwm_jax.envs import episodes
+from gwm_jax.envs import episodes, open_tasks
+from gwm_jax.envs.task import Env, Task, Trial
 from gwm_jax.envs.world import World
 from gwm_jax.errors import InputError
+from gwm_jax.settings import GOALS
 
-Env: TypeAlias = Any  # of Gymnasium, which is an extra
-
-_NAVIGATION_STARTS = 50
+_NAVIGATION_STARTS = 100
 _PUZZLES = 50
 _PUZZLE_MOVES = 10
-
-
-class Trial(NamedTuple):
-    """One episode of a task.
-
-    Attributes:
-        goal_obs: the observation that the policy is given as its goal.
-        seed: for the environment's `reset`.
-        options: for the same.
-        goal: anything that the task needs to tell success.
-        shortest: the fewest steps that it takes, or a lower bound on them, if that is known.
-    """
-
-    goal_obs: np.ndarray
-    seed: int | None = None
-    options: dict[str, Any] | None = None
-    goal: np.ndarray | None = None
-    shortest: float = math.nan
-
-
-class Task(abc.ABC):
-    """Trials in a Gymnasium environment. A subclass gives `make` and `trials`.
-
-    Attributes:
-        limit: the most steps in one episode.
-        width: the episodes that are played side by side, each in an environment of its own.
-        oracle: a function (env, true state) to an action, to compare policies with, or None.
-    """
-
-    limit: int = 100
-    width: int = 1
-    oracle: Callable[[Env, np.ndarray], object] | None = None
-
-    @abc.abstractmethod
-    def make(self) -> Env:
-        """A new environment."""
-
-    @abc.abstractmethod
-    def trials(self) -> Sequence[Trial]:
-        """The same ones for every policy."""
-
-    def is_solved(
-        self, trial: Trial, obs: np.ndarray, terminated: bool, info: dict[str, Any]
-    ) -> bool:
-        """Whether the step that gave these reached the goal. By default, if it terminated."""
-        return terminated
-
-    def reward(self, trial: Trial, reward: float) -> float:
-        """What a step counts for. By default, the environment's reward."""
-        return reward
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,7 +108,7 @@ class Puzzles(_BuiltIn):
 
 
 class Navigation(_BuiltIn):
-    """Random starts. The goal picture is the view from the goal, in a random direction."""
+    """Random starts. The goal picture is the view from the goal, facing anywhere."""
 
     @functools.cached_property
     def limit(self) -> int:  # type: ignore[override]
@@ -174,7 +124,7 @@ class Navigation(_BuiltIn):
         for _ in range(_NAVIGATION_STARTS):
             start = env.reset(seed=int(rng.integers(2**31)))[1]["state"]
             view = _picture(env, np.append(env.goal, rng.uniform(0, math.tau)))
-            trials.append(Trial(view, options={"state": start}))
+            trials.append(Trial(view, options={"state": start}, ignore="angles"))
         return trials
 
 
@@ -185,30 +135,40 @@ _TASKS: dict[str, type[_BuiltIn]] = {
 }
 
 
-def task_of(world: World, scenes: Sequence[int] | None = None) -> Task:
-    """The task of a built-in world; docs/control.md lists their trials.
+def task_of(world: World, scenes: Sequence[int] | None = None, goal: str = "auto") -> Task:
+    """A world's task; docs/control.md lists the trials.
 
     Args:
-        world: a small world, ViZDoom or an object world.
+        world: a built-in one, or any Gymnasium id.
         scenes: for an object world, those in which the trials take place.
+        goal: "auto" for the world's usual goals, or "rewards" for where a random walk in it is
+            best rewarded.
 
     Example:
         >>> import gwm_jax as gwm
         >>> len(gwm.control.task_of(gwm.World("torus")).trials())
         25
     """
-    if world.name not in _TASKS:
-        raise InputError(
-            f"The world {world.name!r} has no built-in task. From Python, give gwm.run_agent a "
-            "task of your own."
-        )
-    return _TASKS[world.name](world, scenes)
+    if goal not in GOALS:
+        raise InputError(f"goal is {goal!r}; choose from {', '.join(GOALS)}.")
+    if goal == "rewards":
+        return open_tasks.Rewards(world)
+    if world.name in _TASKS:
+        return _TASKS[world.name](world, scenes)
+    return (
+        open_tasks.DesiredGoals(world) if open_tasks.has_goals(world) else open_tasks.Walks(world)
+    )
+
+
+def for_learners(world: World) -> Task:
+    """The task of an agent that learns from the rewards, and is told no goal."""
+    return task_of(world) if world.name in _TASKS else open_tasks.Episodes(world)
 
 
 def with_rewards(world: World) -> World:
     """`world` with a goal: a small one that has none gets one in its last cell."""
     if _TASKS.get(world.name) is Puzzles:
-        raise InputError(f"The world {world.name!r} has no reward, so use --agent=planner.")
+        raise InputError(f"The world {world.name!r} has no reward, so use --agent=planner alone.")
     if _TASKS.get(world.name) is not Cells or world.options.get("goal") is not None:
         return world
     with world.make() as env:

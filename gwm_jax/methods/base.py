@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar
 
-from gwm_jax.control.planning import ByData
+from gwm_jax.control.cost_to_go import CostToGo
 from gwm_jax.control.policy import Planner
 from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset
@@ -55,7 +55,7 @@ class Method(abc.ABC):
 
     def planner(self) -> Planner:
         """What `gwm.planner` uses for this method's models."""
-        return ByData()
+        return CostToGo()
 
     def diagnostics(self, trained: Trained) -> Metrics:
         """Entries for metrics.json, beside the ranking scores. These suit a `LatentGroup`."""

@@ -173,6 +173,10 @@ def control_table(metrics: Metrics) -> list[list[str]]:
         rows[f"{other.replace('_', ' ')} policy"] = [[metrics[other][name]] for name in labels]
     table = [[f"{metrics['trials']} trials", *labels.values()]]
     table += [[name, *(mean_and_spread(cell, 2) for cell in row)] for name, row in rows.items()]
+    if any(metrics.get("no_way", ())):
+        table.append(
+            ["knew no way", mean_and_spread(metrics["no_way"], 2), *[""] * (len(labels) - 1)]
+        )
     if "true_pose" in metrics or "optimal_return" not in metrics:
         return table
     best = ["optimal", "", f"{metrics['optimal_return']:.2f}", *[""] * (len(labels) - 2)]

@@ -13,8 +13,8 @@ import numpy as np
 
 from gwm_jax.control import ddqn, learners, scoring
 from gwm_jax.control.policy import Planner, Policy
-from gwm_jax.envs import World, tasks
-from gwm_jax.envs.tasks import Task, Trial
+from gwm_jax.envs import World, open_tasks, tasks
+from gwm_jax.envs.task import Task, Trial
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.trained import Metrics
 from gwm_jax.methods import Method
@@ -33,6 +33,7 @@ _CURVE_POINTS = 8
 _NOISE_FROM_PIXELS = 0.05
 _SLOW_CURVE_POINTS = 4
 _SLOW_CURVE_TRIALS = 3
+_SHOWN = 3  # episodes in the report
 
 
 def run_agent(
@@ -49,6 +50,7 @@ def run_agent(
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
     task: Task | None = None,
+    goal: str | None = None,
 ) -> Metrics:
     """Scores an agent in a world, and returns the contents of its metrics.json.
 
@@ -65,6 +67,7 @@ def run_agent(
         out: a folder for the results. The same call resumes it. Without it, nothing is written.
         progress: show progress bars, if standard error is a terminal.
         task: a `control.Task`, in place of the world's own.
+        goal: for a planner, "rewards" aims it at where the world is best rewarded; see `task_of`.
 
     Raises:
         InputError: for bad settings, or if `out` holds something else.
@@ -83,8 +86,14 @@ def run_agent(
     steps = ddqn.STEPS if steps is None else checked({"steps": steps})["steps"]
     named = {"seeds": seeds, "holdout": holdout, "model": model, "latent": latent}
     chosen = {**(config or {}), **{key: v for key, v in named.items() if v is not None}}
-    scoring.trials_of(task) if task else tasks.task_of(world)
-    world = world if plans else tasks.with_rewards(world)
+    if goal and (task or not plans):
+        raise InputError("goal is for a planner in the world's own task, so leave it out.")
+    world = world if plans and goal != "rewards" else tasks.with_rewards(world)
+    world = world if task or not plans else open_tasks.without_goal(world)
+    given = task or (
+        tasks.task_of(world, goal=goal or "auto") if plans else tasks.for_learners(world)
+    )
+    scoring.trials_of(given)
     path = None if out is None else Path(out)
     make_offline = offline_data(world, "planner" if plans else name, chosen, run)
     own = {"agent": agent, "task": task, "model": model}
@@ -93,12 +102,13 @@ def run_agent(
     }
     described = {"agent": name, "world": repr(world), "steps": steps, **chosen, **code}
     described |= {"model": type(model).__name__} if isinstance(model, Method) else {}
+    described |= {"goal": goal} if goal else {}
     record = folder.ControlRecord(described | {"run": run and str(Path(run).resolve())})
     with folder.claim(path, record) if path else contextlib.nullcontext():
         if path and (path / "metrics.json").exists():
             return folder.read_json(path / "metrics.json")
         offline = make_offline(path and path / "world_model", progress)
-        each = [task] * len(offline.train) if task else _tasks(world, offline)
+        each = (not task and _in_new_scenes(world, offline)) or [given] * len(offline.train)
         if plans:
             pairs = zip(offline.models, offline.train, strict=True)
             using = agent if isinstance(agent, Planner) else None
@@ -108,13 +118,14 @@ def run_agent(
             taught = _Taught(policies, 0, {})
         else:
             taught = _learn(each[0], offline, steps, progress)
-        metrics, episode = _scores(each, offline.settings.members.seed_numbers, taught)
+        metrics, episodes = _scores(each, offline.settings.members.seed_numbers, taught)
         metrics = {"agent": name, **metrics}
         if path:
             from gwm_jax.report import control_page  # matplotlib takes a second to import
 
-            shown = offline.models[0] if offline.models else None
-            control_page.write(path, record.settings, metrics, episode, shown)
+            control_page.write(
+                path, record.settings, metrics, episodes, offline, taught.policies[0]
+            )
             folder.write_json(path / "metrics.json", metrics)
     return metrics
 
@@ -125,11 +136,11 @@ class _Taught(NamedTuple):
     curve: Metrics
 
 
-def _tasks(world: World, offline: Offline) -> list[Task]:
-    """By seed. Where scenes are held out, each seed's trials take place in its own."""
+def _in_new_scenes(world: World, offline: Offline) -> list[Task]:
+    """Where scenes are held out, a task for each seed in its own."""
     scene = offline.data.scene
     if offline.settings.holdout.kind != "scenes" or scene is None:
-        return [tasks.task_of(world)] * len(offline.train)
+        return []
     return [tasks.task_of(world, np.setdiff1d(scene, scene[r]).tolist()) for r in offline.train]
 
 
@@ -156,7 +167,7 @@ def _learn(task: Task, offline: Offline, steps: int, progress: bool) -> _Taught:
 
     def observe(chunk: Chunk) -> None:
         if (step := chunk.entry["update"]) * points >= (len(curve["step"]) + 1) * steps:
-            actors = [scoring.acting(policy, 0, noise) for policy in policies(chunk.variables())]
+            actors = [scoring.Acting(policy, 0, noise) for policy in policies(chunk.variables())]
             each = [scoring.summary(trials, scoring.play(task, trials, actor)) for actor in actors]
             curve["step"].append(step)
             curve["return"].append([scores["return"] for scores in each])
@@ -167,28 +178,34 @@ def _learn(task: Task, offline: Offline, steps: int, progress: bool) -> _Taught:
 
 def _scores(
     each: Sequence[Task], seeds: Sequence[int], taught: _Taught
-) -> tuple[Metrics, tuple[Trial, scoring.Result]]:
-    """The metrics, and the first seed's episode of the longest trial."""
+) -> tuple[Metrics, list[scoring.Shown]]:
+    """The metrics, and some of the first seed's episodes, with the longest trials first."""
     trials = list(map(scoring.trials_of, each))
-    shown = int(np.argmax([trial.shortest for trial in trials[0]]))
+    shown = np.argsort([-trial.shortest for trial in trials[0]], kind="stable")[:_SHOWN].tolist()
+    actors = [
+        scoring.Acting(p, n, taught.noise) for p, n in zip(taught.policies, seeds, strict=True)
+    ]
     results = [
-        scoring.play(task, own, scoring.acting(policy, seed, taught.noise), shown)
-        for seed, task, own, policy in zip(seeds, each, trials, taught.policies, strict=True)
+        scoring.play(task, own, actor, shown)
+        for task, own, actor in zip(each, trials, actors, strict=True)
     ]
     scores = list(map(scoring.summary, trials, results))
     metrics = {"seeds": seeds, "trials": len(trials[0]), "step_limit": each[0].limit}
     metrics |= {name: [own[name] for own in scores] for name in scores[0]}
-    metrics |= _references(each[0], trials) | taught.curve
-    return metrics, (trials[0][shown], results[0][shown])
+    expected = np.array([actor.expected[: len(trials[0])] for actor in actors])
+    if not np.isnan(expected).any():
+        metrics["no_way"] = (100 * np.isinf(expected).mean(axis=1)).tolist()
+    random = scoring.play(each[0], trials[0], scoring.at_random(0), shown)
+    metrics |= _best(each[0], trials) | {"random": scoring.summary(trials[0], random)}
+    episodes = [scoring.Shown(trials[0][n], results[0][n], random[n]) for n in shown]
+    return metrics | taught.curve, episodes
 
 
-def _references(task: Task, trials: Sequence[Sequence[Trial]]) -> Metrics:
-    """What an agent is compared with: the best return, chance, and a policy that knows all."""
-    actors = {"random": scoring.at_random(0)}
-    actors |= {"true_pose": scoring.by_oracle(task.oracle)} if task.oracle else {}
-    result = {
-        n: scoring.summary(trials[0], scoring.play(task, trials[0], a)) for n, a in actors.items()
-    }
-    shortest = np.mean([trial.shortest for own in trials for trial in own])
-    best = result["true_pose"]["return"] if task.oracle else -float(shortest)
-    return {"optimal_return": best, **result} if np.isfinite(best) else result
+def _best(task: Task, trials: Sequence[Sequence[Trial]]) -> Metrics:
+    """The best return if it is known: a shortest path's, or that of a policy that knows all."""
+    if task.oracle:
+        results = scoring.play(task, trials[0], scoring.by_oracle(task.oracle))
+        scores = scoring.summary(trials[0], results)
+        return {"optimal_return": scores["return"], "true_pose": scores}
+    shortest = float(np.mean([trial.shortest for own in trials for trial in own]))
+    return {"optimal_return": -shortest} if np.isfinite(shortest) else {}

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
+from gwm_jax.control.goals import Target
 
 TORUS = gwm.World("torus").collect()
 
@@ -43,7 +44,12 @@ def test_detours_lean_towards_the_goal_and_stop_at_it(torus_run):
     wandering = direct.replace(detours=1.0)
     here, goal = direct.model.encode(np.stack([TORUS.obs[0], TORUS.next_obs[0]]))
     keys = jax.random.split(jax.random.key(0), 200)
-    choose = jax.jit(jax.vmap(type(direct).choose, (None, 0, None, None)))
+    choose = jax.jit(
+        jax.vmap(
+            lambda search, key, z, goal: search.choose_once(key, z, Target(goal[None], None)),
+            (None, 0, None, None),
+        )
+    )
     assert (choose(direct, keys, here, goal) == TORUS.action[0]).all()
     assert 0.7 < (choose(wandering, keys, here, goal) == TORUS.action[0]).mean() < 1
     np.testing.assert_array_equal(*(choose(s, keys, goal, goal) for s in (direct, wandering)))

@@ -1,0 +1,205 @@
+"""The decision process of a world whose states never recur: prototypes that cover the latents.
+
+The group carries each recorded step from where it was made to a prototype nearby.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from scipy.spatial import KDTree
+
+from gwm_jax.control import mdp
+from gwm_jax.control.mdp import MAX_PROTOTYPES, Mdp, Ruler
+from gwm_jax.data.dataset import Dataset
+from gwm_jax.evaluation import scoring
+from gwm_jax.evaluation.geometry import spread
+from gwm_jax.groups import LatentGroup
+from gwm_jax.models.world_model import WorldModel
+
+_CANDIDATES = 50_000  # for prototypes
+_RECORDS, _CORNERS = 6, 3  # that make a move's outcomes; and that share one landing
+_LONGEST_HOLD = 8
+_FINEST, _COARSEST = 1.0, 6.0  # spacings, in steps
+_STATES_EACH = 5  # the fewest for a prototype
+_FLOOR = 1e-5  # the least variance of a feature's steps, over its own
+_USUAL, _JUMP = 0.95, 4.0  # a quantile of the steps' lengths; a jump is so many times that
+_JUMPS_ALIKE, _JUMPS_POOLED = 3, 48
+_REACH = 2.0  # spacings within which a record speaks for a point
+_GUESS = 1.0  # what a predicted step costs beyond a recorded one
+
+
+class _Steps(NamedTuple):
+    """N recorded transitions."""
+
+    start: np.ndarray  # (N, F) whitened
+    end: np.ndarray
+    step: np.ndarray  # (N, D) the element that takes the one to the other
+    is_jump: np.ndarray
+
+
+def farthest_points(x: np.ndarray, most: int, finest: float = 0.0) -> tuple[np.ndarray, float]:
+    """Rows of `x` (N, F) that cover it, and how far any row then is from one of them."""
+    columns = np.ascontiguousarray(x.T, np.float32)
+    rows, left = [np.square(x - x.mean(axis=0)).sum(axis=1).argmax()], np.full(len(x), np.inf, "f")
+    while True:
+        np.minimum(left, np.square(columns - columns[:, rows[-1], None]).sum(axis=0), out=left)
+        if len(rows) == most or left.max() <= finest**2:
+            return np.array(rows), float(np.sqrt(left.max()))
+        rows.append(left.argmax())
+
+
+def build(model: WorldModel, data: Dataset, actions: np.ndarray, kind: np.ndarray) -> Mdp | None:
+    """Over canonical `actions` (A, ...), where `kind` (N,) is the nearest to each recorded one.
+
+    None if the latent is too large for the prototypes, or for the data, to cover.
+    """
+    group, states = model.group, data.states()
+    z = scoring.encode_frames(model, data, states)
+    source, target = np.searchsorted(states, [data.source, data.target])
+    features = np.asarray(group.features(z), float)
+    if not np.isfinite(features).all():
+        return None
+    whitening = _whitening(features, features[target] - features[source])
+    white = features @ whitening
+    lengths = np.linalg.norm(white[target] - white[source], axis=1)
+    stride = np.quantile(lengths, _USUAL)
+    candidates = spread(np.arange(len(z)), _CANDIDATES)
+    most = min(MAX_PROTOTYPES, len(z) // _STATES_EACH)
+    if most < _CORNERS or not stride:
+        return None
+    rows, spacing = farthest_points(white[candidates], most, _FINEST)
+    if spacing > _COARSEST or len(rows) < _CORNERS:
+        return None
+    rows = _centred(white, candidates[rows])
+    between = np.asarray(_between(group, z[source], z[target]))
+    steps = _Steps(white[source], white[target], between, lengths > _JUMP * stride)
+    cells = _Cells(group, whitening, z[rows], spacing, steps)
+    is_real = ~steps.is_jump | _recurs(steps, _REACH * spacing)
+    moves = [
+        cells.move(model, action, _Steps(*(x[is_real & (kind == n)] for x in steps)))
+        for n, action in enumerate(actions)
+    ]
+    outcomes, cost, travel = zip(*moves, strict=True)
+    return Mdp.of(
+        Ruler(group, jnp.asarray(whitening, jnp.float32)),
+        z[rows],
+        list(outcomes),
+        mdp.final(cells.tree.query(steps.end)[1], data.terminal, len(rows)),
+        is_exact=False,
+        cost=np.array(cost),
+        travel=np.array(travel),
+        spacing=spacing,
+        stride=stride,
+    )
+
+
+def _whitening(features: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """(F, F) after which the steps, but for the longest, have unit variance in every direction."""
+    lengths = np.linalg.norm(steps, axis=1)
+    steps = steps[lengths <= _JUMP * np.quantile(lengths, _USUAL)]
+    floor = np.diag(_FLOOR * features.var(axis=0) + 1e-12)
+    sizes, axes = np.linalg.eigh(steps.T @ steps / len(steps) + floor)
+    return axes / np.sqrt(sizes)
+
+
+def _centred(white: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The states nearest to the cells' middles. Farthest points lie on edges, and in walls."""
+    cell = KDTree(white[rows]).query(white)[1]
+    sums = np.column_stack([np.bincount(cell, column, len(rows)) for column in white.T])
+    return np.unique(KDTree(white).query(sums / np.bincount(cell)[:, None])[1])
+
+
+def _recurs(steps: _Steps, reach: float) -> np.ndarray:
+    """(N,) whether a jump is like several others, as a teleport is and an encoder's slip is not."""
+    ends, recurs = np.hstack([steps.start, steps.end])[steps.is_jump], steps.is_jump.copy()
+    recurs[steps.is_jump] = KDTree(ends).query(ends, [_JUMPS_ALIKE + 1])[0][:, 0] < reach
+    return recurs
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _between(group: LatentGroup, a: jax.Array, b: jax.Array) -> jax.Array:
+    return group.compose(group.inverse(a), b)
+
+
+@jax.jit
+def _advanced(
+    model: WorldModel, z: jax.Array, action: jax.Array, step: jax.Array, is_recorded: jax.Array
+) -> jax.Array:
+    guess = model.call("predict", z, jnp.repeat(action[None], len(z), axis=0))
+    return jnp.where(is_recorded[:, None], model.group.compose(z, step), guess)
+
+
+class _Cells:
+    """The prototypes, and the moves between them."""
+
+    def __init__(
+        self,
+        group: LatentGroup,
+        whitening: np.ndarray,
+        points: np.ndarray,
+        spacing: float,
+        steps: _Steps,
+    ) -> None:
+        self.points, self.spacing, self.size = points, spacing, len(points)
+        self.whitened = lambda z: np.asarray(group.features(z)) @ whitening
+        self.tree = KDTree(self.whitened(points))
+        start, end = (self.tree.query(x)[1] for x in (steps.start, steps.end))
+        made = mdp.counted(start[~steps.is_jump], end[~steps.is_jump], self.size)
+        made = made + made.T + scipy.sparse.eye_array(self.size)
+        # Cells on the two sides of a wall are near, but no two recorded steps join them.
+        self.are_joined = made @ made
+        self.jump_starts = KDTree(steps.start[steps.is_jump])
+        self.jump_ends = end[steps.is_jump]
+
+    def move(
+        self, model: WorldModel, action: np.ndarray, steps: _Steps
+    ) -> tuple[scipy.sparse.csr_array, np.ndarray, np.ndarray]:
+        """One action's outcomes (P, P), cost (P,) and travel (P,), from its own `steps`.
+
+        A step shorter than the spacing is held for several. Each of a few walkers follows another
+        of the nearest records, so that they spread as those do.
+        """
+        lengths = np.linalg.norm(steps.end - steps.start, axis=1)
+        usual = np.median(lengths) if len(lengths) else self.spacing
+        hold = int(np.clip(np.round(self.spacing / max(usual, 1e-6)), 1, _LONGEST_HOLD))
+        origin, turn = np.divmod(np.arange(self.size * _RECORDS), _RECORDS)
+        z, records = self.points[origin], KDTree(steps.start)
+        here, cost = self.whitened(z), np.zeros(len(z))
+        has_jumped = np.zeros(len(z), bool)
+        # The row that the tree gives where it finds no record.
+        step, is_jump = np.vstack([steps.step, z[:1]]), np.append(steps.is_jump, False)
+        for time in range(hold):
+            near = records.query(here, _RECORDS, distance_upper_bound=_REACH * self.spacing)[1]
+            found = np.sum(near < records.n, axis=1)
+            row = near[np.arange(len(z)), (turn + time) % np.maximum(found, 1)]
+            cost += ~has_jumped * (1 + _GUESS * (found == 0))
+            has_jumped |= is_jump[row]
+            z = np.where(has_jumped[:, None], z, _advanced(model, z, action, step[row], found > 0))
+            here, before = self.whitened(z), here
+            if not time:
+                travel = np.linalg.norm(here - before, axis=1).reshape(-1, _RECORDS).mean(axis=1)
+        outcomes = self._walked(origin[~has_jumped], here[~has_jumped])
+        outcomes += self._jumped(origin[has_jumped], here[has_jumped])
+        return outcomes, cost.reshape(-1, _RECORDS).mean(axis=1), travel
+
+    def _walked(self, origin: np.ndarray, landing: np.ndarray) -> scipy.sparse.csr_array:
+        """Each landing is shared among the nearest prototypes on this side of any wall."""
+        apart, corners = self.tree.query(landing, _CORNERS)
+        origin = np.repeat(origin[:, None], _CORNERS, axis=1)
+        is_joined = self.are_joined[origin.ravel(), corners.ravel()].reshape(origin.shape) > 0
+        weights = 1 / (apart + 1e-3) ** 2
+        weights /= weights.sum(axis=1, keepdims=True)
+        return mdp.counted(origin, np.where(is_joined, corners, origin), self.size, weights)
+
+    def _jumped(self, origin: np.ndarray, start: np.ndarray) -> scipy.sparse.csr_array:
+        """A jump lands where those from nearby did. Many are pooled, or a lucky few would lure."""
+        if not len(origin):
+            return mdp.counted(origin, origin, self.size)
+        apart, near = self.jump_starts.query(start, np.arange(_JUMPS_POOLED) + 1)
+        weights = (apart <= apart[:, :1] + _JUMP * _REACH * self.spacing).astype(float)
+        ends = np.append(self.jump_ends, 0)[near]
+        return mdp.counted(origin[:, None], ends, self.size, weights / weights.sum(1)[:, None])

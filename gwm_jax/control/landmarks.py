@@ -1,0 +1,50 @@
+"""A quick cost to go, for a caller who keeps no carry and so cannot afford to solve for it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse.csgraph
+
+from gwm_jax.control.covering import farthest_points
+from gwm_jax.control.mdp import Mdp
+
+_LANDMARKS, _POLISHING_SWEEPS = 128, 40
+_WINDOW, _WINDOW_SWEEPS = 256, 12
+_DETOUR = 3.0  # to go by way of the landmark costs this many times its distance from the goal
+
+
+def table(mdp: Mdp) -> jax.Array:
+    """(P, L) the rough cost from each prototype to each of some landmarks among them."""
+    white = np.asarray(mdp.ruler.group.features(mdp.points) @ mdp.ruler.whitening)  # type: ignore[operator]
+    landmarks, size = farthest_points(white, _LANDMARKS)[0], len(white)
+    # An edge is as long as it takes on average to get that outcome, by the best action for it.
+    lengths = np.asarray(mdp.cost / mdp.leaves / jnp.maximum(mdp.chance, 1e-6)).ravel()
+    edges = np.asarray(mdp.following * size + np.arange(size)).ravel()
+    order = np.argsort(lengths)
+    edges, best = np.unique(edges[order], return_index=True)
+    backwards = scipy.sparse.csr_array((lengths[order][best], np.divmod(edges, size)), (size, size))
+    rough = scipy.sparse.csgraph.dijkstra(backwards, indices=landmarks).T
+    return _polished(mdp, jnp.minimum(rough, mdp.give_up), rough == 0)
+
+
+@jax.jit
+def _polished(mdp: Mdp, values: jax.Array, is_landmark: jax.Array) -> jax.Array:
+    def sweep(_: int, values: jax.Array) -> jax.Array:
+        pairs = zip(mdp.following, mdp.chance, strict=True)
+        after = sum(chance[..., None] * values[following] for following, chance in pairs)
+        best = jnp.min((mdp.cost / mdp.leaves)[..., None] + after, axis=0)
+        return jnp.where(is_landmark, 0, jnp.minimum(best, mdp.give_up))
+
+    return jax.lax.fori_loop(0, _POLISHING_SWEEPS, sweep, values)
+
+
+def values(mdp: Mdp, table: jax.Array, stop: jax.Array) -> jax.Array:
+    """(P,) the cost to the landmark that is nearest to the goal, and close by, to the goal."""
+    window = jax.lax.top_k(-stop, min(_WINDOW, len(stop)))[1]
+    to_landmark = table[:, table[window[0]].argmin()]
+    detour = _DETOUR * (to_landmark[window[0]] + mdp.cost.max())
+
+    def sweep(_: int, values: jax.Array) -> jax.Array:
+        return values.at[window].min(mdp.q(values, 0.0, window).min(axis=0))
+
+    return jax.lax.fori_loop(0, _WINDOW_SWEEPS, sweep, jnp.minimum(stop, to_landmark + detour))

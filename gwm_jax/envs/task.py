@@ -1,0 +1,69 @@
+"""What an agent is asked to do."""
+
+import abc
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+Env: TypeAlias = Any  # of Gymnasium, which is an extra
+GOAL_KEYS = ("achieved_goal", "desired_goal")  # of a goal-conditioned observation
+
+
+class Trial(NamedTuple):
+    """One episode of a task.
+
+    Attributes:
+        goal_obs: the observation that the policy is given as its goal.
+        seed: for the environment's `reset`.
+        options: for the same.
+        goal: anything that the task needs to tell success.
+        shortest: the fewest steps that it takes, or a lower bound on them, if that is known.
+        goal_set: observations (G, ...) of which any will do. The built-in planners get these in
+            place of `goal_obs`. Every trial of a task has as many.
+        ignore: for the same planners, as in `Goal`. Every trial of a task has the same.
+    """
+
+    goal_obs: np.ndarray
+    seed: int | None = None
+    options: dict[str, Any] | None = None
+    goal: np.ndarray | None = None
+    shortest: float = math.nan
+    goal_set: np.ndarray | None = None
+    ignore: Sequence[int] | Literal["angles"] = ()
+
+
+class Task(abc.ABC):
+    """Trials in a Gymnasium environment. A subclass gives `make` and `trials`.
+
+    Attributes:
+        limit: the most steps in one episode.
+        width: the episodes that are played side by side, each in an environment of its own.
+        oracle: a function (env, true state) to an action, to compare policies with, or None.
+    """
+
+    limit: int = 100
+    width: int = 1
+    oracle: Callable[[Env, np.ndarray], object] | None = None
+
+    @abc.abstractmethod
+    def make(self) -> Env:
+        """A new environment."""
+
+    @abc.abstractmethod
+    def trials(self) -> Sequence[Trial]:
+        """The same ones for every policy."""
+
+    def is_solved(
+        self, trial: Trial, obs: np.ndarray, terminated: bool, info: dict[str, Any]
+    ) -> bool:
+        """Whether the step that gave these reached the goal. By default, if it terminated.
+
+        `info` has the step's `reward` too.
+        """
+        return terminated
+
+    def reward(self, trial: Trial, reward: float) -> float:
+        """What a step counts for. By default, the environment's reward."""
+        return reward
