@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from gwm_jax.control.goals import Goal, Observation
@@ -24,9 +25,15 @@ class Batch:
     def aim(self, goals: Sequence[Observation | Goal]) -> None:
         self._carry = _init(self._policy, _stacked(goals))
 
-    def act(self, observations: Sequence[Observation]) -> np.ndarray:
+    def act(self, observations: Sequence[Observation], is_over: Sequence[bool]) -> np.ndarray:
+        """An action for each episode, or 0 for one that is over."""
         self._carry, actions = _step(
-            self._policy, self._carry, self._seed, self._calls, _stacked(observations)
+            self._policy,
+            self._carry,
+            self._seed,
+            self._calls,
+            _stacked(observations),
+            np.array(is_over),
         )
         self._calls += 1
         return np.array(actions)
@@ -70,7 +77,7 @@ class StableWorldModelPolicy:
         if not np.array_equal(goals, self._goals):
             self._goals = goals
             self._batch.aim(list(goals))
-        return self._batch.act(list(obs))
+        return self._batch.act(list(obs), [False] * len(obs))
 
 
 def as_parts(obs: Any) -> Any:
@@ -117,11 +124,16 @@ def _init(policy: Policy, goal_obs: Observation) -> Carry:
 
 @jax.jit
 def _step(
-    policy: Policy, carry: Carry, seed: int, call: int, obs: Observation
+    policy: Policy, carry: Carry, seed: int, call: int, obs: Observation, is_over: np.ndarray
 ) -> tuple[Carry, jax.Array]:
-    count = len(jax.tree.leaves(obs)[0])
-    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), call), count)
-    return jax.lax.map(lambda own: policy.step(*own), (carry, keys, obs))
+    def one(own: tuple[Any, ...]) -> tuple[Carry, jax.Array]:
+        skips, *inputs = own
+        shapes = jax.eval_shape(policy.step, *inputs)
+        zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), shapes)
+        return jax.lax.cond(skips, lambda: zeros, lambda: policy.step(*inputs))
+
+    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), call), len(is_over))
+    return jax.lax.map(one, (is_over, carry, keys, obs))
 
 
 @jax.jit

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.spatial import KDTree
 
-from gwm_jax.control import covering, landmarks, lattice
+from gwm_jax.control import covering, landmarks, lattice, momentum, sides
 from gwm_jax.control.goals import Target
 from gwm_jax.control.mdp import MAX_PROTOTYPES, Mdp
 from gwm_jax.control.mpc import MPC, Sampling
@@ -19,14 +19,16 @@ from gwm_jax.evaluation import scoring
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.groups import LatentGroup
 from gwm_jax.models.world_model import WorldModel, abstract
+from gwm_jax.training.blocks import in_blocks
 
 _MOST_ACTIONS, _ACTION_CANDIDATES = 27, 5000
 _FINE_ACTIONS, _FINE_SCALES, _FINE_HORIZON = 32, (1.0, 0.4, 0.15), 6
 _CORNERS = 3  # the prototypes that have a say in an action
 _SAME_POINT = 0.4  # spacings, where states recur
-_NEAR = 1.5  # spacings, from which fine control takes over
+_NEAR, _NEAR_STEPS = 1.5, 4.0  # fine control takes over so many spacings and steps from the goal
 _NOTHING = 0.3  # the share of its usual travel below which a move did nothing
 _SWEEPS_AFTER_SURPRISE = 3
+_PATIENCE = 4  # times as long at a prototype as a move should take, and it is stuck
 _TIE = 0.01  # steps
 
 
@@ -56,7 +58,7 @@ class CostToGo(Planner):
 
 def on_lattice(model: WorldModel, seen: np.ndarray, records: Dataset | None) -> Policy:
     """The policy of `lattice.build`'s process."""
-    search = Descent(model, lattice.build(model, seen, records), None, None)
+    search = Descent(model, lattice.build(model, seen, records))
     return LatentPolicy(search, jnp.asarray(model.actions.stored()))
 
 
@@ -69,10 +71,26 @@ def _on_covering(model: WorldModel, data: Dataset) -> Policy | None:
         kind, *rows = _continuous(data.action[:, : actions.width])
         coarse, fine = map(actions.canonical, rows)
         stored = np.concatenate(rows).reshape(-1, *actions.shape)
-    if (mdp := covering.build(model, data, coarse, kind)) is None:
+    to_sides, size = jnp.asarray(sides.find(model, data), jnp.float32), model.group.size
+
+    def places(frames: np.ndarray) -> jax.Array:
+        return sides.places(model, to_sides, data.observations.canonical(data.frames[frames]))
+
+    z = in_blocks(places, data.states())
+    if (mdp := covering.build(model, data, z, coarse, kind)) is None:
         return None
+    ends = z[np.searchsorted(data.states(), [data.source, data.target]), :size]
+    coasting = momentum.coasting(model, data, *ends)
     near_goal = Sampling(model, mdp.ruler, jnp.asarray(fine), _FINE_HORIZON, 0.0)
-    return LatentPolicy(Descent(model, mdp, near_goal, landmarks.table(mdp)), jnp.asarray(stored))
+    search = Descent(
+        model,
+        mdp,
+        near_goal,
+        landmarks.table(mdp),
+        to_sides,
+        jnp.asarray(coasting, "f") if coasting.any() else None,
+    )
+    return LatentPolicy(search, jnp.asarray(stored))
 
 
 def _continuous(recorded: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -94,6 +112,7 @@ class Course(NamedTuple):
     is_on_map: jax.Array  # some prototype is at the goal
     values: jax.Array  # (P,)
     surcharge: jax.Array  # (A, P) on the moves that have failed in this episode
+    visits: jax.Array  # (P,) the steps spent at each prototype
     z: jax.Array  # where the last action was taken
     node: jax.Array
     action: jax.Array  # or −1, unless it was a move of the process
@@ -105,19 +124,37 @@ class Descent(Search):
 
     model: WorldModel
     mdp: Mdp
-    near_goal: Sampling | None
-    landmarks: jax.Array | None
+    near_goal: Sampling | None = None
+    landmarks: jax.Array | None = None
+    sides: jax.Array | None = None
+    coasting: jax.Array | None = None
+
+    def see(self, obs: jax.Array) -> jax.Array:
+        if self.sides is None:
+            return self.model.encode_centred(obs)
+        shape = self.model.observations.shape
+        batch = self.model.observations.arranged(obs.reshape(-1, *shape))
+        return sides.places(self.model, self.sides, batch).reshape(
+            *obs.shape[: obs.ndim - len(shape)], -1
+        )
 
     def aim(self, target: Target) -> Course:
         course = self._unsolved(target)
         return course._replace(values=self.mdp.solved(course.stop, course.stop, course.surcharge))
 
     def choose(self, key: jax.Array, z: jax.Array, course: Course) -> tuple[Course, jax.Array]:
-        apart = self.mdp.ruler(self.mdp.points, z)
-        course = self._corrected(course, z, apart.argmin())
-        action = self._best(key, z, apart, course)
+        rest = z
+        if self.coasting is not None:  # steer from where the body would come to rest
+            size = self.model.group.size
+            last = (course.node >= 0) * self.model.group.difference(z[:size], course.z[:size])
+            rest = z.at[:size].add(self.coasting * last)
+        apart = self.mdp.ruler(self.mdp.points, rest)
+        course = self._corrected(course, z, node := apart.argmin())
+        action = self._best(key, rest, apart, course)
         own = jnp.where(action < len(self.mdp.cost), action, -1)
-        return course._replace(z=z, node=apart.argmin(), action=own), action
+        return course._replace(
+            visits=course.visits.at[node].add(1), z=z, node=node, action=own
+        ), action
 
     def choose_once(self, key: jax.Array, z: jax.Array, target: Target) -> jax.Array:
         if self.landmarks is None:
@@ -133,6 +170,11 @@ class Descent(Search):
 
     def _unsolved(self, target: Target) -> Course:
         mdp = self.mdp
+        if target.is_ignored is not None:  # the sides depend on every coordinate
+            more = mdp.points.shape[1] - len(target.is_ignored)
+            target = target._replace(
+                is_ignored=jnp.pad(target.is_ignored, (0, more), constant_values=True)
+            )
         each = target.distances(mdp.ruler, mdp.points)
         nearest, apart = each.min(axis=1, keepdims=True), each.min(axis=0)
         if mdp.is_exact:
@@ -148,16 +190,27 @@ class Descent(Search):
         stop = jnp.where(jnp.any(each <= radius, axis=0), left, elsewhere)
         is_on_map, surcharge = nearest.min() <= on_map, jnp.zeros_like(mdp.cost)
         none = jnp.array(-1, int)
-        return Course(target, stop, is_on_map, stop, surcharge, mdp.points[0], none, none)
+        return Course(
+            target,
+            stop,
+            is_on_map,
+            stop,
+            surcharge,
+            jnp.zeros_like(stop),
+            mdp.points[0],
+            none,
+            none,
+        )
 
     def _corrected(self, course: Course, z: jax.Array, node: jax.Array) -> Course:
-        """A move that did nothing, or that had an unknown outcome, costs more each time."""
+        """A move that did nothing, got nowhere or had an unknown outcome costs more each time."""
         mdp, move = self.mdp, (course.action, course.node)
         if mdp.is_exact:
             is_known = jnp.any((mdp.following[:, *move] == node) & (mdp.chance[:, *move] > 0))
             failed = jnp.where(node == course.node, mdp.leaves[move] == 1, ~is_known)
         else:
             failed = mdp.ruler(z, course.z) < _NOTHING * mdp.travel[move]
+            failed |= course.visits[course.node] > _PATIENCE * mdp.cost[move]
         failed &= course.action >= 0
         more = failed * (3 * course.surcharge[move] + 2 * mdp.cost[move])
         surcharge = course.surcharge.at[move].add(jnp.minimum(more, mdp.give_up))
@@ -178,9 +231,9 @@ class Descent(Search):
         action = jnp.argmin(cost + _TIE * jax.random.uniform(tie, cost.shape))
         if self.near_goal is None:
             return action
-        is_near = course.target.distance(mdp.ruler, z) < _NEAR * mdp.spacing
+        is_near = own[0] < _NEAR_STEPS + _NEAR * mdp.spacing / mdp.stride
+        is_near &= course.visits[nodes[0]] < 2 * _PATIENCE
         is_near |= course.stop[nodes[0]] <= own[0]
         search = self.near_goal.choose
-        return jax.lax.cond(
-            is_near, lambda: len(cost) + search(fine, z, course.target)[1], lambda: action
-        )
+        z, target = jax.tree.map(lambda x: x[..., : self.model.group.size], (z, course.target))
+        return jax.lax.cond(is_near, lambda: len(cost) + search(fine, z, target)[1], lambda: action)

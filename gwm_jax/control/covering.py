@@ -15,7 +15,6 @@ from scipy.spatial import KDTree
 from gwm_jax.control import mdp
 from gwm_jax.control.mdp import MAX_PROTOTYPES, Mdp, Ruler
 from gwm_jax.data.dataset import Dataset
-from gwm_jax.evaluation import scoring
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.groups import LatentGroup
 from gwm_jax.models.world_model import WorldModel
@@ -29,7 +28,8 @@ _FLOOR = 1e-5  # the least variance of a feature's steps, over its own
 _USUAL, _JUMP = 0.95, 4.0  # a quantile of the steps' lengths; a jump is so many times that
 _JUMPS_ALIKE, _JUMPS_POOLED = 3, 48
 _REACH = 2.0  # spacings within which a record speaks for a point
-_GUESS = 1.0  # what a predicted step costs beyond a recorded one
+_GUESS = 1.0  # the extra cost of a step that no record is near
+_INSIDE, _OUTSIDE = 0.7, 2.0  # spacings from a prototype; the extra cost of each one beyond
 
 
 class _Steps(NamedTuple):
@@ -52,20 +52,22 @@ def farthest_points(x: np.ndarray, most: int, finest: float = 0.0) -> tuple[np.n
         rows.append(left.argmax())
 
 
-def build(model: WorldModel, data: Dataset, actions: np.ndarray, kind: np.ndarray) -> Mdp | None:
-    """Over canonical `actions` (A, ...), where `kind` (N,) is the nearest to each recorded one.
+def build(
+    model: WorldModel, data: Dataset, z: np.ndarray, actions: np.ndarray, kind: np.ndarray
+) -> Mdp | None:
+    """Over the places `z` (S, D + K) of the data's states, and canonical `actions` (A, ...).
 
+    `kind` (N,) is the nearest of those to each recorded action.
     None if the latent is too large for the prototypes, or for the data, to cover.
     """
-    group, states = model.group, data.states()
-    z = scoring.encode_frames(model, data, states)
-    source, target = np.searchsorted(states, [data.source, data.target])
-    features = np.asarray(group.features(z), float)
+    group = model.group
+    source, target = np.searchsorted(data.states(), [data.source, data.target])
+    features = np.asarray(group.features(z[:, : group.size]), float)
     if not np.isfinite(features).all():
         return None
-    whitening = _whitening(features, features[target] - features[source])
-    white = features @ whitening
-    lengths = np.linalg.norm(white[target] - white[source], axis=1)
+    change = features[target] - features[source]
+    ruler = Ruler(group, jnp.asarray(whitening_of(features, change), jnp.float32))
+    white, lengths = np.asarray(ruler.whitened(z)), np.linalg.norm(change @ ruler.whitening, axis=1)
     stride = np.quantile(lengths, _USUAL)
     candidates = spread(np.arange(len(z)), _CANDIDATES)
     most = min(MAX_PROTOTYPES, len(z) // _STATES_EACH)
@@ -77,27 +79,27 @@ def build(model: WorldModel, data: Dataset, actions: np.ndarray, kind: np.ndarra
     rows = _centred(white, candidates[rows])
     between = np.asarray(_between(group, z[source], z[target]))
     steps = _Steps(white[source], white[target], between, lengths > _JUMP * stride)
-    cells = _Cells(group, whitening, z[rows], spacing, steps)
+    cells = _Cells(ruler, z[rows], spacing, steps)
     is_real = ~steps.is_jump | _recurs(steps, _REACH * spacing)
     moves = [
         cells.move(model, action, _Steps(*(x[is_real & (kind == n)] for x in steps)))
         for n, action in enumerate(actions)
     ]
-    outcomes, cost, travel = zip(*moves, strict=True)
+    outcomes, cost, travel, hold = zip(*moves, strict=True)
     return Mdp.of(
-        Ruler(group, jnp.asarray(whitening, jnp.float32)),
+        ruler,
         z[rows],
         list(outcomes),
         mdp.final(cells.tree.query(steps.end)[1], data.terminal, len(rows)),
         is_exact=False,
-        cost=np.array(cost),
+        cost=np.array(cost) / np.median(np.array(cost).T / hold),  # so that a usual step costs 1
         travel=np.array(travel),
         spacing=spacing,
         stride=stride,
     )
 
 
-def _whitening(features: np.ndarray, steps: np.ndarray) -> np.ndarray:
+def whitening_of(features: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """(F, F) after which the steps, but for the longest, have unit variance in every direction."""
     lengths = np.linalg.norm(steps, axis=1)
     steps = steps[lengths <= _JUMP * np.quantile(lengths, _USUAL)]
@@ -122,30 +124,26 @@ def _recurs(steps: _Steps, reach: float) -> np.ndarray:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _between(group: LatentGroup, a: jax.Array, b: jax.Array) -> jax.Array:
-    return group.compose(group.inverse(a), b)
+    size = group.size
+    return jnp.hstack([group.compose(group.inverse(a[:, :size]), b[:, :size]), (b - a)[:, size:]])
 
 
 @jax.jit
 def _advanced(
     model: WorldModel, z: jax.Array, action: jax.Array, step: jax.Array, is_recorded: jax.Array
 ) -> jax.Array:
-    guess = model.call("predict", z, jnp.repeat(action[None], len(z), axis=0))
-    return jnp.where(is_recorded[:, None], model.group.compose(z, step), guess)
+    size = model.group.size
+    guess = model.call("predict", z[:, :size], jnp.repeat(action[None], len(z), axis=0))
+    moved = jnp.hstack([model.group.compose(z[:, :size], step[:, :size]), (z + step)[:, size:]])
+    return jnp.where(is_recorded[:, None], moved, z.at[:, :size].set(guess))
 
 
 class _Cells:
     """The prototypes, and the moves between them."""
 
-    def __init__(
-        self,
-        group: LatentGroup,
-        whitening: np.ndarray,
-        points: np.ndarray,
-        spacing: float,
-        steps: _Steps,
-    ) -> None:
+    def __init__(self, ruler: Ruler, points: np.ndarray, spacing: float, steps: _Steps) -> None:
         self.points, self.spacing, self.size = points, spacing, len(points)
-        self.whitened = lambda z: np.asarray(group.features(z)) @ whitening
+        self.whitened = lambda z: np.asarray(ruler.whitened(z))
         self.tree = KDTree(self.whitened(points))
         start, end = (self.tree.query(x)[1] for x in (steps.start, steps.end))
         made = mdp.counted(start[~steps.is_jump], end[~steps.is_jump], self.size)
@@ -157,8 +155,8 @@ class _Cells:
 
     def move(
         self, model: WorldModel, action: np.ndarray, steps: _Steps
-    ) -> tuple[scipy.sparse.csr_array, np.ndarray, np.ndarray]:
-        """One action's outcomes (P, P), cost (P,) and travel (P,), from its own `steps`.
+    ) -> tuple[scipy.sparse.csr_array, np.ndarray, np.ndarray, int]:
+        """One action's outcomes (P, P), cost (P,), travel (P,) and hold, from its own `steps`.
 
         A step shorter than the spacing is held for several. Each of a few walkers follows another
         of the nearest records, so that they spread as those do.
@@ -169,22 +167,25 @@ class _Cells:
         origin, turn = np.divmod(np.arange(self.size * _RECORDS), _RECORDS)
         z, records = self.points[origin], KDTree(steps.start)
         here, cost = self.whitened(z), np.zeros(len(z))
-        has_jumped = np.zeros(len(z), bool)
+        has_jumped, reach = np.zeros(len(z), bool), _REACH * self.spacing
         # The row that the tree gives where it finds no record.
         step, is_jump = np.vstack([steps.step, z[:1]]), np.append(steps.is_jump, False)
         for time in range(hold):
-            near = records.query(here, _RECORDS, distance_upper_bound=_REACH * self.spacing)[1]
+            apart, near = records.query(here, _RECORDS, distance_upper_bound=reach)
             found = np.sum(near < records.n, axis=1)
             row = near[np.arange(len(z)), (turn + time) % np.maximum(found, 1)]
-            cost += ~has_jumped * (1 + _GUESS * (found == 0))
+            cost += ~has_jumped * (1 + _GUESS * np.minimum(apart / reach, 1).mean(axis=1) ** 2)
             has_jumped |= is_jump[row]
             z = np.where(has_jumped[:, None], z, _advanced(model, z, action, step[row], found > 0))
             here, before = self.whitened(z), here
             if not time:
                 travel = np.linalg.norm(here - before, axis=1).reshape(-1, _RECORDS).mean(axis=1)
+        # Or the edge of the data would seem a wall to slide along for nothing.
+        beyond = np.maximum(self.tree.query(here)[0] / self.spacing - _INSIDE, 0)
+        cost += ~has_jumped * _OUTSIDE * hold * beyond
         outcomes = self._walked(origin[~has_jumped], here[~has_jumped])
         outcomes += self._jumped(origin[has_jumped], here[has_jumped])
-        return outcomes, cost.reshape(-1, _RECORDS).mean(axis=1), travel
+        return outcomes, cost.reshape(-1, _RECORDS).mean(axis=1), travel, hold
 
     def _walked(self, origin: np.ndarray, landing: np.ndarray) -> scipy.sparse.csr_array:
         """Each landing is shared among the nearest prototypes on this side of any wall."""

@@ -15,7 +15,7 @@ _DETOUR = 3.0  # to go by way of the landmark costs this many times its distance
 
 def table(mdp: Mdp) -> jax.Array:
     """(P, L) the rough cost from each prototype to each of some landmarks among them."""
-    white = np.asarray(mdp.ruler.group.features(mdp.points) @ mdp.ruler.whitening)  # type: ignore[operator]
+    white = np.asarray(mdp.ruler.whitened(mdp.points))
     landmarks, size = farthest_points(white, _LANDMARKS)[0], len(white)
     # An edge is as long as it takes on average to get that outcome, by the best action for it.
     lengths = np.asarray(mdp.cost / mdp.leaves / jnp.maximum(mdp.chance, 1e-6)).ravel()

@@ -21,7 +21,10 @@ _Sweeps = tuple[jax.Array, jax.Array, jax.Array]  # the values, whether they cha
 
 @flax.struct.dataclass
 class Ruler:
-    """The group's own distance or, with a `whitening` (F, F) of its features, one in steps."""
+    """The group's own distance or, with a `whitening` (F, F) of its features, one in steps.
+
+    In steps, a point may have plain coordinates after the group's.
+    """
 
     group: LatentGroup = flax.struct.field(pytree_node=False)
     whitening: jax.Array | None = None
@@ -29,8 +32,12 @@ class Ruler:
     def __call__(self, a: jax.Array, b: jax.Array) -> jax.Array:
         if self.whitening is None:
             return self.group.distance(a, b)
-        change = self.group.features(a) - self.group.features(b)
-        return norm(jnp.sum(change[..., None] * self.whitening, axis=-2), "l2")
+        return norm(self.whitened(a) - self.whitened(b), "l2")
+
+    def whitened(self, points: jax.Array | np.ndarray) -> jax.Array:
+        z, rest = jnp.split(points, [self.group.size], axis=-1)
+        white = jnp.sum(self.group.features(z)[..., None] * self.whitening, axis=-2)  # type: ignore[operator]
+        return jnp.concatenate([white, rest], axis=-1)
 
 
 @flax.struct.dataclass

@@ -63,6 +63,10 @@ class Search(abc.ABC):
     model: WorldModel
     takes_sets: ClassVar[bool] = True  # and goals that ignore some coordinates
 
+    def see(self, obs: jax.Array) -> Latent:
+        """What it goes by, from centred observations (..., *shape)."""
+        return self.model.encode_centred(obs)
+
     def aim(self, target: Target) -> Carry:
         """All that depends on the goal alone."""
         return target
@@ -122,14 +126,14 @@ class LatentPolicy(Policy):
 
 @jax.jit
 def _aim(search: Search, goals: jax.Array, is_ignored: jax.Array | None) -> Carry:
-    return search.aim(Target(search.model.encode_centred(goals), is_ignored))
+    return search.aim(Target(search.see(goals), is_ignored))
 
 
 @jax.jit
 def _act(
     policy: LatentPolicy, key: jax.Array, obs: jax.Array, carry: Carry
 ) -> tuple[Carry, jax.Array]:
-    carry, number = policy.search.choose(key, policy.search.model.encode_centred(obs), carry)
+    carry, number = policy.search.choose(key, policy.search.see(obs), carry)
     return carry, policy.stored_actions[number]
 
 
@@ -141,14 +145,14 @@ def _act_once(
     goals: jax.Array,
     is_ignored: jax.Array | None,
 ) -> jax.Array:
-    encode = policy.search.model.encode_centred
-    target = Target(encode(goals), is_ignored)
-    return policy.stored_actions[policy.search.choose_once(key, encode(obs), target)]
+    search = policy.search
+    target = Target(search.see(goals), is_ignored)
+    return policy.stored_actions[search.choose_once(key, search.see(obs), target)]
 
 
 @jax.jit
 def _steps_to_go(search: Search, obs: jax.Array, carry: Carry) -> jax.Array:
-    return search.steps_to_go(search.model.encode_centred(obs), carry)
+    return search.steps_to_go(search.see(obs), carry)
 
 
 def successors(model: WorldModel, z: Latent, actions: jax.Array | np.ndarray) -> Latent:

@@ -34,6 +34,7 @@ class Shown(NamedTuple):
 class _View(NamedTuple):
     obs: np.ndarray
     state: np.ndarray  # the true one, if the environment gives it
+    is_over: bool = False
 
 
 _Act = Callable[[Sequence[_View]], Sequence[object]]
@@ -95,7 +96,7 @@ class Acting:
             observations = [view.obs for view in views]
             if len(self.expected) == known:
                 self.expected += self._batch.steps_to_go(observations).tolist()
-            chosen = self._batch.act(observations)
+            chosen = self._batch.act(observations, [view.is_over for view in views])
             if not self._noise:
                 return list(chosen)
             random = np.array(_random_actions(envs, self._rng))
@@ -169,7 +170,7 @@ def _episode(
         total, steps = total + task.reward(trial, reward), steps + 1
         views = [*views * is_recorded, _View(obs, info.get("state", obs))]
         is_over = success or terminated or truncated
-    return Result(success, total, steps, *map(list, zip(*views, strict=True)))
+    return Result(success, total, steps, [v.obs for v in views], [v.state for v in views])
 
 
 def _in_lockstep(
@@ -179,7 +180,7 @@ def _in_lockstep(
 ) -> list[Result]:
     results: dict[int, Result] = {}
     views = [next(episode) for episode in episodes]
-    views += views[:1] * (width - len(views))
+    views += [views[0]._replace(is_over=True)] * (width - len(views))
     while len(results) < len(episodes):
         actions = act(views)
         for number, episode in enumerate(episodes):
@@ -187,5 +188,5 @@ def _in_lockstep(
                 try:
                     views[number] = episode.send(actions[number])
                 except StopIteration as end:
-                    results[number] = end.value
+                    results[number], views[number] = end.value, views[number]._replace(is_over=True)
     return [results[number] for number in range(len(episodes))]

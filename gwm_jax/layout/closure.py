@@ -78,6 +78,15 @@ def close(table: Dataset, rows: np.ndarray) -> Closure | None:
     if np.sum(table.source[rows] != table.target[rows]) < _FEWEST_EDGES:
         return None
     whole = pose_graph.build(table, rows)
+    found = _close_parts(whole, table, rows)
+    # A teleport would pull its two ends together. But a logged angle jumps too, where it wraps.
+    is_picture = len(table.frames.shape) > 2
+    if not (found and found.circles) and (cut := pose_graph.without_jumps(whole, is_picture)):
+        return _close_parts(cut, table, rows) or found
+    return found
+
+
+def _close_parts(whole: PoseGraph, table: Dataset, rows: np.ndarray) -> Closure | None:
     if whole.is_move.sum() < (_FEWEST_EDGES if whole.is_lattice else _FEWEST_UNLESS_EXACT):
         return None
     runs = whole.components(~whole.is_pair).max() + 1

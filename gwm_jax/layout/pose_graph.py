@@ -22,6 +22,7 @@ _APPROXIMATE = 1.0  # a neighbour may be this much farther than the nearest
 _APART = 20  # a look-alike comes from another run of so many steps
 _EVENT = 0.25  # an action that changes a smaller share of states is no motion
 _SLIPS, _LEAD = 0.01, 2  # a share of repeated tries; the tries by which an outcome must then lead
+_USUAL, _JUMP = 0.95, 8.0  # a quantile of the moves' lengths; a jump is so many times that
 _PATCHES = 1000
 _PAIR_LENGTH = 30  # in steps, so that a path takes few look-alikes
 
@@ -149,6 +150,19 @@ def build(table: Dataset, rows: np.ndarray) -> PoseGraph:
         return graph
     x = principal(flat, is_picture=len(table.frames.shape) > 2)
     return with_pairs(graph, *look_alikes(graph, x, _KEPT))
+
+
+def without_jumps(graph: PoseGraph, is_picture: bool) -> PoseGraph | None:
+    """Less the moves that change the observation far more than usual. None if there are none."""
+    if graph.is_lattice:
+        return None
+    moves, units = np.flatnonzero(~graph.is_pair), 1 if is_picture else graph.features.std(axis=0)
+    change = graph.features[graph.target[moves]] - graph.features[graph.source[moves]].astype("f")
+    lengths = np.linalg.norm(change / np.maximum(units, 1e-30), axis=1)
+    if not len(jumps := moves[lengths > _JUMP * np.quantile(lengths, _USUAL)]):
+        return None
+    edges = ("source", "target", "action", "is_pair", "is_event")
+    return dataclasses.replace(graph, **{n: np.delete(getattr(graph, n), jumps, 0) for n in edges})
 
 
 def _likeliest(table: Dataset, rows: np.ndarray) -> np.ndarray:

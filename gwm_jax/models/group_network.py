@@ -118,6 +118,9 @@ class GroupNetwork(Network):
     def encode(self, obs: jax.Array) -> jax.Array:
         return self.space.coordinates(self.point(self.preprocess(obs)))
 
+    def hidden(self, obs: jax.Array) -> jax.Array:
+        return self._hidden(self.rescale_obs(self.preprocess(obs)), False)
+
     def predict(self, z: jax.Array, action: jax.Array) -> jax.Array:
         features = self.group.features(z)
         landing = self.group.move(z, self.delta(features, action)[0])
@@ -140,10 +143,7 @@ class GroupNetwork(Network):
     ) -> jax.Array:
         """Points of `space` from observations that are already preprocessed."""
         x = self.rescale_obs(preprocessed)
-        features = own_encoders.features(self.encoder, x.astype(self.precision), train).astype(
-            jnp.float32
-        )
-        raw = self.to_raw(features.reshape(len(preprocessed), -1))
+        raw = self.to_raw(self._hidden(x, train))
         raw = raw * self.extent()[0] if self.has_extent else raw
         return self.space.from_raw(self.readout(x, raw) if self.reads_rings else raw, projection)
 
@@ -170,6 +170,11 @@ class GroupNetwork(Network):
     def __call__(self, obs: jax.Array, action: jax.Array) -> object:
         z = self.encode(obs)
         return self.predict(z, action), [self.outcome(z, action, name) for name in self.heads]
+
+    @nn.nowrap
+    def _hidden(self, x: jax.Array, train: bool) -> jax.Array:
+        features = own_encoders.features(self.encoder, x.astype(self.precision), train)
+        return features.astype(jnp.float32).reshape(len(x), -1)
 
     def _in_units(self, features: jax.Array) -> jax.Array:
         return features / self.extent()[1] if self.has_extent else features

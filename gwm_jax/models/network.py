@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 # One array (..., D) for a point of a group. Any pytree will do, if the network's group compares it.
 Latent: TypeAlias = Any
@@ -30,3 +31,7 @@ class Network(nn.Module):
     def __call__(self, obs: jax.Array, action: jax.Array) -> object:
         """Touches every variable, so that `init` creates them all."""
         return self.predict(self.encode(obs), action)
+
+    def hidden(self, obs: jax.Array) -> jax.Array:
+        """Internal: the encoder's last hidden layer (B, H), if it has one to show."""
+        return jnp.zeros((len(obs), 0))

@@ -56,8 +56,9 @@ def animation(episode: Shown, model: WorldModel | None) -> bytes:
     """A GIF with the agent in the upper row, and random actions for as long in the lower."""
     figure, steps = Figure(dpi=70), episode.own.steps
     rows = {f"agent: {_outcome(episode.own)}": episode.own, "random actions": episode.random}
+    halves: Any = figure.subfigures(2)
     shows = []
-    for row, (name, result) in zip(np.ravel(figure.subfigures(2)), rows.items(), strict=True):
+    for row, (name, result) in zip(halves, rows.items(), strict=True):
         row.suptitle(name, fontweight="bold")
         kept = np.minimum(np.arange(steps + 1), result.steps)
         cut = result._replace(
