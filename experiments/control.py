@@ -48,10 +48,15 @@ def main() -> None:
                 holdout=0.5,
                 model=model,
             )
+    for size in range(6, 10):
+        world = gwm.World("minigrid", size=size)
+        results.add(f"minigrid_{size}_ddqn_group", scored, world, "ddqn_group")
     for agent in LEARNERS:
-        results.add(f"vizdoom_{agent}", scored, room, agent)
+        results.add(f"vizdoom_{agent}", scored, room, agent, seeds=3)
     models = results.folder / "vizdoom_ddqn_group" / "world_model"
-    results.add("vizdoom_planner", scored, room, "planner", run=models if models.exists() else None)
+    results.add(
+        "vizdoom_planner", scored, room, "planner", seeds=3, run=models if models.exists() else None
+    )
     _curves(results, "vizdoom")
     results.add("shapes_planner", scored, gwm.World("shapes", library=20), "planner")
     results.publish(

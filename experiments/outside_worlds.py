@@ -195,7 +195,7 @@ def recorded(name: str, steps: int, seed: int = 0) -> gwm.Transitions:
     The state is the position, or the shoulder's and wrist's angles.
     """
     with tempfile.TemporaryDirectory() as folder:
-        recorders.random_log(name, Path(folder, "log.h5"), steps, 64, seed * steps)
+        recorders.record(name, Path(folder, "log.h5"), steps, 64, seed * steps)
         return read_recorded(name, Path(folder, "log.h5"))
 
 

@@ -19,7 +19,7 @@ from experiments.planning_pixels import PIXELS, Protocol
 
 _SEEDS, _QUICK_STEPS = 3, 2000
 _LAYOUTS = (21, 22, 23)  # the defaults were tuned on 0 to 15
-_FRESH_STEPS, _FRESH_LENGTH = 6000, 150
+_FRESH_STEPS, _FRESH_LENGTH = 4500, 150
 _TIMED_GOALS, _TIMED_STEPS = 5, 200
 
 
@@ -35,7 +35,7 @@ WORLDS: dict[str, tuple[Callable[..., gwm.Transitions], int, dict[str, Any]]] = 
         functools.partial(outside_worlds.recorded, "TwoRoom", seed=1),
         30_000,
         {
-            "_25_50": Protocol("TwoRoom", 25, 50),
+            "_25_50": Protocol("TwoRoom", 25, 50, is_expert=True),
             "_100_150": Protocol("TwoRoom", 100, 150),
             "_other_room": Protocol("TwoRoom", None, 150),
         },
@@ -91,8 +91,11 @@ def _policy(folder: Path, name: str, seed: int) -> gwm.control.Policy:
 def scored(folder: Path, name: str, task: Any, seeds: list[int]) -> harness.Row:
     policies = [_policy(folder.parent, name, seed) for seed in seeds]
     if isinstance(task, Protocol):
-        if not (log := folder.parent / "logs" / f"{task.world}_fresh.h5").exists():
-            recorders.random_log(task.world, log, _FRESH_STEPS, PIXELS, 0, _FRESH_LENGTH)
+        log = folder.parent / "logs" / f"{task.world}_{'expert' if task.is_expert else 'random'}.h5"
+        if not log.exists():
+            recorders.record(
+                task.world, log, _FRESH_STEPS, PIXELS, 0, _FRESH_LENGTH, task.is_expert
+            )
         scores = [task.score(policy, log, seed) for seed, policy in enumerate(policies)]
         random, solved = task.score(None, log, 0), scores[0]["solved"]
     else:

@@ -42,6 +42,7 @@ class Protocol:
     offset: int | None
     budget: int
     held: int = 0
+    is_expert: bool = False  # the log is the package's expert's, and not a random one
 
     def score(self, policy: gwm.control.Policy | None, log: Path, seed: int) -> dict[str, float]:
         """In percent. Without a policy, that of the package's random one."""

@@ -86,7 +86,7 @@ def inspected(
 def two_room(folder: Path) -> harness.Row:
     path = folder.with_suffix(".h5")
     if not path.exists():
-        recorders.random_log("TwoRoom", path, 2000 if harness.QUICK.value else 30_000, _SIDE)
+        recorders.record("TwoRoom", path, 2000 if harness.QUICK.value else 30_000, _SIDE)
     return harness.trained(folder, gwm.load_data(path), latent="R2", seeds=2)
 
 

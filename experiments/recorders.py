@@ -34,15 +34,22 @@ def world(name: str, envs: int, pixels: int, steps: int, wrappers: Sequence[Any]
     return swm.World("swm/ReacherDMControl-v0", envs, size, steps, **options)
 
 
-def random_log(
-    name: str, path: Path, steps: int, pixels: int, seed: int = 0, length: int = _EPISODE_STEPS
+def record(
+    name: str,
+    path: Path,
+    steps: int,
+    pixels: int,
+    seed: int = 0,
+    length: int = _EPISODE_STEPS,
+    is_expert: bool = False,
 ) -> None:
-    """At least `steps` random steps of a stable-worldmodel `world`, as its own HDF5."""
+    """At least `steps` of a stable-worldmodel `world`, as its HDF5. Only TwoRoom has an expert."""
     import h5py
     import stable_worldmodel as swm
+    from stable_worldmodel.envs.two_room import ExpertPolicy
 
     own = world(name, _ENVS, pixels, length)
-    own.set_policy(swm.policy.RandomPolicy(seed=seed))
+    own.set_policy(ExpertPolicy(seed=seed) if is_expert else swm.policy.RandomPolicy(seed=seed))
     partial, recorded = path.with_suffix(".partial.h5"), 0
     partial.unlink(missing_ok=True)
     while recorded < steps:

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from gwm_jax.control import covering, landmarks, lattice, momentum, sides
 from gwm_jax.control.goals import Target
-from gwm_jax.control.mdp import MAX_PROTOTYPES, Mdp
+from gwm_jax.control.mdp import GIVE_UP, MAX_PROTOTYPES, Mdp
 from gwm_jax.control.mpc import MPC, Sampling
 from gwm_jax.control.policy import LatentPolicy, Planner, Policy, Search
 from gwm_jax.data.dataset import Dataset
@@ -143,14 +143,9 @@ class Descent(Search):
         return course._replace(values=self.mdp.solved(course.stop, course.stop, course.surcharge))
 
     def choose(self, key: jax.Array, z: jax.Array, course: Course) -> tuple[Course, jax.Array]:
-        rest = z
-        if self.coasting is not None:  # steer from where the body would come to rest
-            size = self.model.group.size
-            last = (course.node >= 0) * self.model.group.difference(z[:size], course.z[:size])
-            rest = z.at[:size].add(self.coasting * last)
-        apart = self.mdp.ruler(self.mdp.points, rest)
+        apart = self.mdp.ruler(self.mdp.points, z)
         course = self._corrected(course, z, node := apart.argmin())
-        action = self._best(key, rest, apart, course)
+        action = self._best(key, z, apart, course)
         own = jnp.where(action < len(self.mdp.cost), action, -1)
         return course._replace(
             visits=course.visits.at[node].add(1), z=z, node=node, action=own
@@ -166,7 +161,7 @@ class Descent(Search):
 
     def steps_to_go(self, z: jax.Array, course: Course) -> jax.Array:
         steps = course.values[self.mdp.ruler(self.mdp.points, z).argmin()]
-        return jnp.where(course.is_on_map & (steps < self.mdp.give_up), steps, jnp.inf)
+        return jnp.where(course.is_on_map & (steps < GIVE_UP), steps, jnp.inf)
 
     def _unsolved(self, target: Target) -> Course:
         mdp = self.mdp
@@ -186,7 +181,7 @@ class Descent(Search):
             radius, left = jnp.maximum(2 * nearest, mdp.spacing), apart / mdp.stride
             on_map = 2 * _NEAR * mdp.spacing
         # With no way to the goal, it pays to get as near as one can.
-        elsewhere = mdp.give_up * (1 + apart / jnp.maximum(apart.max(), 1e-12))
+        elsewhere = GIVE_UP * (1 + apart / jnp.maximum(apart.max(), 1e-12))
         stop = jnp.where(jnp.any(each <= radius, axis=0), left, elsewhere)
         is_on_map, surcharge = nearest.min() <= on_map, jnp.zeros_like(mdp.cost)
         none = jnp.array(-1, int)
@@ -213,7 +208,7 @@ class Descent(Search):
             failed |= course.visits[course.node] > _PATIENCE * mdp.cost[move]
         failed &= course.action >= 0
         more = failed * (3 * course.surcharge[move] + 2 * mdp.cost[move])
-        surcharge = course.surcharge.at[move].add(jnp.minimum(more, mdp.give_up))
+        surcharge = course.surcharge.at[move].add(jnp.minimum(more, GIVE_UP))
         start, sweeps = course.values, _SWEEPS_AFTER_SURPRISE
         if mdp.is_exact:
             start, sweeps = jnp.where(failed, course.stop, course.values), len(mdp.points)
@@ -231,9 +226,12 @@ class Descent(Search):
         action = jnp.argmin(cost + _TIE * jax.random.uniform(tie, cost.shape))
         if self.near_goal is None:
             return action
-        is_near = own[0] < _NEAR_STEPS + _NEAR * mdp.spacing / mdp.stride
+        is_near = mdp.is_open | (own[0] < _NEAR_STEPS + _NEAR * mdp.spacing / mdp.stride)
         is_near &= course.visits[nodes[0]] < 2 * _PATIENCE
         is_near |= course.stop[nodes[0]] <= own[0]
         search = self.near_goal.choose
-        z, target = jax.tree.map(lambda x: x[..., : self.model.group.size], (z, course.target))
+        group = self.model.group
+        z, last, target = jax.tree.map(lambda x: x[..., : group.size], (z, course.z, course.target))
+        if self.coasting is not None:  # steer from where the body would come to rest
+            z += (course.node >= 0) * self.coasting * group.difference(z, last)
         return jax.lax.cond(is_near, lambda: len(cost) + search(fine, z, target)[1], lambda: action)

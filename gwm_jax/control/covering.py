@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
+import scipy.sparse.csgraph
 from scipy.spatial import KDTree
 
 from gwm_jax.control import mdp
@@ -28,6 +29,7 @@ _FLOOR = 1e-5  # the least variance of a feature's steps, over its own
 _USUAL, _JUMP = 0.95, 4.0  # a quantile of the steps' lengths; a jump is so many times that
 _JUMPS_ALIKE, _JUMPS_POOLED = 3, 48
 _REACH = 2.0  # spacings within which a record speaks for a point
+_SURVEYED, _OPEN = 64, 1.6  # cells from which detours are measured; the most in an open space
 _GUESS = 1.0  # the extra cost of a step that no record is near
 _INSIDE, _OUTSIDE = 0.7, 2.0  # spacings from a prototype; the extra cost of each one beyond
 
@@ -80,23 +82,35 @@ def build(
     between = np.asarray(_between(group, z[source], z[target]))
     steps = _Steps(white[source], white[target], between, lengths > _JUMP * stride)
     cells = _Cells(ruler, z[rows], spacing, steps)
-    is_real = ~steps.is_jump | _recurs(steps, _REACH * spacing)
+    is_real = ~steps.is_jump | _recurs(steps, _REACH * max(spacing, stride))
     moves = [
         cells.move(model, action, _Steps(*(x[is_real & (kind == n)] for x in steps)))
         for n, action in enumerate(actions)
     ]
     outcomes, cost, travel, hold = zip(*moves, strict=True)
+    is_final = mdp.final(cells.tree.query(steps.end)[1], _hazards(data), len(rows))
+    has_traps = is_final.any() or np.any(is_real & steps.is_jump)
     return Mdp.of(
         ruler,
         z[rows],
         list(outcomes),
-        mdp.final(cells.tree.query(steps.end)[1], data.terminal, len(rows)),
+        is_final,
         is_exact=False,
+        is_open=not has_traps and cells.detour() < _OPEN,
         cost=np.array(cost) / np.median(np.array(cost).T / hold),  # so that a usual step costs 1
         travel=np.array(travel),
         spacing=spacing,
         stride=stride,
     )
+
+
+def _hazards(data: Dataset) -> np.ndarray | None:
+    """The endings that were not rewarded. The others ring a goal, and must not repel from it."""
+    if data.terminal is None or data.reward is None:
+        return data.terminal
+    # Where every step costs the same, the end is the reward.
+    is_best = (data.reward == data.reward.max()) & (data.reward < 0)
+    return data.terminal & (data.reward <= np.median(data.reward)) & ~is_best
 
 
 def whitening_of(features: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -146,12 +160,25 @@ class _Cells:
         self.whitened = lambda z: np.asarray(ruler.whitened(z))
         self.tree = KDTree(self.whitened(points))
         start, end = (self.tree.query(x)[1] for x in (steps.start, steps.end))
-        made = mdp.counted(start[~steps.is_jump], end[~steps.is_jump], self.size)
-        made = made + made.T + scipy.sparse.eye_array(self.size)
+        self.made = mdp.counted(start[~steps.is_jump], end[~steps.is_jump], self.size)
+        made = self.made + self.made.T + scipy.sparse.eye_array(self.size)
         # Cells on the two sides of a wall are near, but no two recorded steps join them.
         self.are_joined = made @ made
         self.jump_starts = KDTree(steps.start[steps.is_jump])
         self.jump_ends = end[steps.is_jump]
+
+    def detour(self) -> float:
+        """Of recorded ways between far cells over straight lines, a rare ratio over the usual."""
+        white, edges = self.tree.data, self.made.tocoo()
+        edges.data = np.linalg.norm(white[edges.row] - white[edges.col], axis=1)
+        starts = spread(np.arange(self.size), _SURVEYED)
+        way = scipy.sparse.csgraph.dijkstra(edges.tocsr(), indices=starts)
+        line = np.linalg.norm(white[starts, None] - white, axis=-1)
+        is_far = (line > np.median(line) / 2) & np.isfinite(way)
+        if not is_far.any():
+            return np.inf
+        usual, rare = np.quantile(way[is_far] / line[is_far], [0.5, 0.99])
+        return float(rare / usual)
 
     def move(
         self, model: WorldModel, action: np.ndarray, steps: _Steps

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse.csgraph
 
 from gwm_jax.control.covering import farthest_points
-from gwm_jax.control.mdp import Mdp
+from gwm_jax.control.mdp import GIVE_UP, Mdp
 
 _LANDMARKS, _POLISHING_SWEEPS = 128, 40
 _WINDOW, _WINDOW_SWEEPS = 256, 12
@@ -24,7 +24,7 @@ def table(mdp: Mdp) -> jax.Array:
     edges, best = np.unique(edges[order], return_index=True)
     backwards = scipy.sparse.csr_array((lengths[order][best], np.divmod(edges, size)), (size, size))
     rough = scipy.sparse.csgraph.dijkstra(backwards, indices=landmarks).T
-    return _polished(mdp, jnp.minimum(rough, mdp.give_up), rough == 0)
+    return _polished(mdp, jnp.minimum(rough, GIVE_UP), rough == 0)
 
 
 @jax.jit
@@ -33,7 +33,7 @@ def _polished(mdp: Mdp, values: jax.Array, is_landmark: jax.Array) -> jax.Array:
         pairs = zip(mdp.following, mdp.chance, strict=True)
         after = sum(chance[..., None] * values[following] for following, chance in pairs)
         best = jnp.min((mdp.cost / mdp.leaves)[..., None] + after, axis=0)
-        return jnp.where(is_landmark, 0, jnp.minimum(best, mdp.give_up))
+        return jnp.where(is_landmark, 0, jnp.minimum(best, GIVE_UP))
 
     return jax.lax.fori_loop(0, _POLISHING_SWEEPS, sweep, values)
 

@@ -115,9 +115,17 @@ def _imagined(data: Dataset, model: WorldModel, rows: np.ndarray) -> tuple[np.nd
     z = scoring.encode_frames(model, data, states)
     source, action = np.divmod(np.arange(len(z) * data.actions.width), data.actions.width)
     predicted, reward, ends = in_blocks(functools.partial(_outcomes, model), z[source], action)
-    synthetic = ddqn.Replay(source, action, reward, len(z) + np.arange(len(source)), ends)
     before, after = np.searchsorted(states, [data.source[rows], data.target[rows]])
     real = _real(data, before, after, rows)
+
+    def corrected(guess: np.ndarray, observed: np.ndarray) -> np.ndarray:
+        """Less the head's mean error at each state, or a view mistaken for the goal's would pay."""
+        errors = guess.reshape(len(z), -1)[before, real.action] - observed
+        counts = np.maximum(np.bincount(before, minlength=len(z)), 1)
+        return (guess - (np.bincount(before, errors, len(z)) / counts)[source]).astype(np.float32)
+
+    reward, ends = corrected(reward, real.reward), corrected(ends, real.ends).clip(0, 1)
+    synthetic = ddqn.Replay(source, action, reward, len(z) + np.arange(len(source)), ends)
     features = np.asarray(model.group.features(np.concatenate([z, predicted])))
     return features, jax.tree.map(np.append, real, synthetic)
 

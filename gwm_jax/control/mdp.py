@@ -12,6 +12,7 @@ from gwm_jax.groups import LatentGroup
 from gwm_jax.groups.base import norm
 
 MAX_PROTOTYPES = 5000
+GIVE_UP = 20_000.0  # the cost of not arriving, in steps
 _MOST_OUTCOMES = 8
 _TOLERANCE = 0.01  # steps
 _EXTRA_SWEEPS = 1000  # beyond one for each prototype, which is enough for sure moves
@@ -55,6 +56,8 @@ class Mdp:
     stride: jax.Array  # how far a quick step goes
     # Each state is a prototype of its own.
     is_exact: bool = flax.struct.field(pytree_node=False)
+    # No wall or trap stands in the way, so the model, which has less noise, can steer throughout.
+    is_open: bool = flax.struct.field(pytree_node=False)
 
     @classmethod
     def of(
@@ -64,6 +67,7 @@ class Mdp:
         outcomes: list[scipy.sparse.csr_array],
         is_final: np.ndarray,
         is_exact: bool,
+        is_open: bool = False,
         **arrays: np.ndarray | float,
     ) -> Self:
         """From each action's weights (P, P) of outcomes. Nothing leaves a point that `is_final`."""
@@ -88,13 +92,12 @@ class Mdp:
         }
         floats = {name: jnp.asarray(array, jnp.float32) for name, array in arrays.items()}
         return cls(
-            ruler, following=jnp.asarray(following.reshape(shape)), is_exact=is_exact, **floats
+            ruler,
+            following=jnp.asarray(following.reshape(shape)),
+            is_exact=is_exact,
+            is_open=is_open,
+            **floats,
         )
-
-    @property
-    def give_up(self) -> jax.Array:
-        """The cost of not arriving: more than any path of sure moves takes."""
-        return 2 * len(self.points) * self.cost.max()
 
     def q(
         self, values: jax.Array, surcharge: jax.Array | float, at: jax.Array | slice = slice(None)

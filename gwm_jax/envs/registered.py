@@ -41,6 +41,7 @@ class _AsArrays(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         if any(space.shape is None for _, space in spaces.leaves(env.action_space)):
             raise InputError(f"The actions are {env.action_space}. Wrap it to take numbers.")
+        keys = keys.split(",") if isinstance(keys, str) else keys
         self._keys, self._actions = keys, spaces.Actions(env.action_space)
         self._parts = dict(spaces.leaves(env.observation_space))
 

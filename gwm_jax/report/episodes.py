@@ -27,28 +27,34 @@ _OWN, _RANDOM, _GOAL, _NO_WAY = "#1f3a5f", "#d62728", "#e6a700", "#c8c8c8"
 
 
 def cost_map(policy: Policy, model: WorldModel, data: Dataset, episodes: Sequence[Shown]) -> Figure:
-    """A panel for each episode's goal."""
+    """A panel for each episode's goal, in two of the latent's coordinates."""
     frames = data.frames[spread(data.states(), _MAPPED)]
-    z = in_blocks(model.encode, frames)
-    view = latent.views(model.group.periods, np.nan_to_num(z))[-1]
-    points, to_go = view.place(z), jax.vmap(policy.steps_to_go, (None, 0))
+    periods, to_go = model.group.periods, jax.vmap(policy.steps_to_go, (None, 0))
+    pair = sorted(range(len(periods)), key=lambda at: bool(periods[at]))[:2]  # positions first
+    turn = np.array([periods[at] or np.inf for at in pair] + [np.inf])[:2]
+
+    def place(z: np.ndarray) -> np.ndarray:
+        return np.pad(z[:, pair], ((0, 0), (0, 2 - len(pair))))
+
+    points = place(in_blocks(model.encode, frames))
+    distinct = len(np.unique((100 * points / (np.ptp(points, axis=0) + 1e-9)).round(), axis=0))
+    size = min(30_000 / distinct, 300)
     figure = Figure(figsize=(4 * len(episodes), 3.8), layout="constrained")
     for number, (trial, *results) in enumerate(episodes, start=1):
         carry = policy.init(jax.tree.map(as_parts, scoring.goal_of(trial, policy)))
         steps = in_blocks(lambda block, carry=carry: to_go(carry, block), frames)
-        axes: Any = figure.add_subplot(1, len(episodes), number, projection=view.projection)
-        view.decorate(axes)
-        size = float(np.clip(20_000 / len(np.unique(points.round(1), axis=0)), 8, 150))
+        axes: Any = figure.add_subplot(1, len(episodes), number, title=_outcome(results[0]))
+        axes.set(**{f"{xy}label": f"coordinate {at}" for xy, at in zip("xy", pair, strict=False)})
         axes.scatter(*points[np.isinf(steps)].T, color=_NO_WAY, s=size)
         order = np.argsort(-steps)[np.isinf(steps).sum() :]  # the cheapest on top
         dots = axes.scatter(*points[order].T, c=steps[order], s=size, cmap="summer")
         figure.colorbar(dots, ax=axes, shrink=0.7, label="steps to go")
         for result, colour, width in zip(results[::-1], (_RANDOM, _OWN), (0.7, 2), strict=True):
-            path = view.place(_encoded(model, [*result.frames, trial.goal_obs]))
-            axes.plot(*path[:-1].T, color=colour, lw=width)
+            path = place(_encoded(model, [*result.frames, trial.goal_obs]))
+            wraps = np.flatnonzero((np.abs(np.diff(path[:-1], axis=0)) > turn / 2).any(axis=1))
+            axes.plot(*np.insert(path[:-1], wraps + 1, np.nan, axis=0).T, color=colour, lw=width)
         axes.plot(*path[:1].T, "o", color=_OWN)
         axes.plot(*path[-1:].T, "*", color=_GOAL, mec="k", ms=16)
-        axes.set_title(_outcome(results[0]))
     return figure
 
 

@@ -101,3 +101,16 @@ def test_noise_closes_no_loop():
     obs = rng.normal(size=(3001, 8))
     data = index(gwm.Transitions(obs=obs[:-1], next_obs=obs[1:], action=rng.integers(3, size=3000)))
     assert closure.close(preprocessed_copy(data, np.asarray), np.arange(3000)) is None
+
+
+def test_a_teleport_does_not_pull_its_two_ends_together():
+    rng, rows = np.random.default_rng(0), []
+    for episode, place in enumerate(rng.uniform(0, 30, (150, 2))):
+        for action in rng.uniform(-1, 1, (100, 2)):
+            after = np.clip(place + action, 0, 30)
+            after = 27 + action if after.max() < 8 else after
+            rows.append((place, action, place := after, episode))
+    obs, action, after, episode = map(np.array, zip(*rows, strict=True))
+    arrays = {"obs": obs, "next_obs": after, "state": obs, "next_state": after}
+    found, state = closed(gwm.Transitions(action=action, episode=episode, **arrays))
+    assert gwm.metrics.r_squared(found.position, state) > 0.99
