@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from gwm_jax.control import covering, landmarks, lattice, momentum, sides
 from gwm_jax.control.goals import Target
-from gwm_jax.control.mdp import GIVE_UP, MAX_PROTOTYPES, Mdp
+from gwm_jax.control.mdp import GIVE_UP, MAX_PROTOTYPES, Mdp, least
 from gwm_jax.control.mpc import MPC, Sampling
 from gwm_jax.control.policy import LatentPolicy, Planner, Policy, Search
 from gwm_jax.data.dataset import Dataset
@@ -212,17 +212,22 @@ class Descent(Search):
         start, sweeps = course.values, _SWEEPS_AFTER_SURPRISE
         if mdp.is_exact:
             start, sweeps = jnp.where(failed, course.stop, course.values), len(mdp.points)
-        values = mdp.solved(course.stop, start, surcharge, failed * sweeps)
+        # Under vmap both branches run, so the count of sweeps depends on `failed` too.
+        values = jax.lax.cond(
+            failed,
+            lambda: mdp.solved(course.stop, start, surcharge, failed * sweeps),
+            lambda: start,
+        )
         return course._replace(values=values, surcharge=surcharge)
 
     def _best(self, key: jax.Array, z: jax.Array, apart: jax.Array, course: Course) -> jax.Array:
         mdp, (tie, fine) = self.mdp, jax.random.split(key)
-        closeness, nodes = jax.lax.top_k(-apart, 1 if mdp.is_exact else _CORNERS)
+        nodes = least(apart, 1 if mdp.is_exact else _CORNERS)
         own = course.values[nodes]
         # The regret of trying an action once: where it only stays, that is its cost.
-        q = mdp.q(course.values, course.surcharge[:, nodes], nodes)
-        regret = (q - own) * mdp.leaves[:, nodes] / mdp.cost[:, nodes]
-        cost = regret @ jax.nn.softmax(-2 * jnp.log(1e-3 * mdp.spacing - closeness))
+        here = mdp.at(nodes)
+        regret = (here.q(course.values, course.surcharge[:, nodes]) - own) * here.leaves / here.cost
+        cost = regret @ jax.nn.softmax(-2 * jnp.log(1e-3 * mdp.spacing + apart[nodes]))
         action = jnp.argmin(cost + _TIE * jax.random.uniform(tie, cost.shape))
         if self.near_goal is None:
             return action

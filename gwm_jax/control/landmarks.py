@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse.csgraph
 
 from gwm_jax.control.covering import farthest_points
-from gwm_jax.control.mdp import GIVE_UP, Mdp
+from gwm_jax.control.mdp import GIVE_UP, Mdp, least
 
 _LANDMARKS, _POLISHING_SWEEPS = 128, 40
 _WINDOW, _WINDOW_SWEEPS = 256, 12
@@ -40,11 +40,11 @@ def _polished(mdp: Mdp, values: jax.Array, is_landmark: jax.Array) -> jax.Array:
 
 def values(mdp: Mdp, table: jax.Array, stop: jax.Array) -> jax.Array:
     """(P,) the cost to the landmark that is nearest to the goal, and close by, to the goal."""
-    window = jax.lax.top_k(-stop, min(_WINDOW, len(stop)))[1]
+    window = least(stop, min(_WINDOW, len(stop)))
     to_landmark = table[:, table[window[0]].argmin()]
-    detour = _DETOUR * (to_landmark[window[0]] + mdp.cost.max())
+    near, detour = mdp.at(window), _DETOUR * (to_landmark[window[0]] + mdp.cost.max())
 
     def sweep(_: int, values: jax.Array) -> jax.Array:
-        return values.at[window].min(mdp.q(values, 0.0, window).min(axis=0))
+        return values.at[window].min(near.q(values, 0.0).min(axis=0))
 
     return jax.lax.fori_loop(0, _WINDOW_SWEEPS, sweep, jnp.minimum(stop, to_landmark + detour))

@@ -99,15 +99,18 @@ class Mdp:
             **floats,
         )
 
-    def q(
-        self, values: jax.Array, surcharge: jax.Array | float, at: jax.Array | slice = slice(None)
-    ) -> jax.Array:
-        """(A, N) the cost to go from the prototypes `at`, of trying an action until it moves."""
+    def at(self, nodes: jax.Array) -> Self:
+        """With only the moves from these prototypes (N,), for `q`."""
+        names = ("following", "chance", "leaves", "cost", "travel")
+        return self.replace(**{n: getattr(self, n)[..., nodes] for n in names})  # type: ignore[attr-defined]
+
+    def q(self, values: jax.Array, surcharge: jax.Array | float) -> jax.Array:
+        """(A, P) the cost to go, of trying an action until it moves."""
         after = sum(
-            chance[:, at] * values.at[following[:, at]].get(mode="promise_in_bounds")
+            chance * values.at[following].get(mode="promise_in_bounds")
             for following, chance in zip(self.following, self.chance, strict=True)
         )
-        return (self.cost[:, at] + surcharge) / self.leaves[:, at] + after
+        return (self.cost + surcharge) / self.leaves + after
 
     def solved(
         self,
@@ -126,6 +129,12 @@ class Mdp:
 
         first = (values, jnp.array(True), jnp.array(0))
         return jax.lax.while_loop(lambda state: state[1] & (state[2] < most), sweep, first)[0]
+
+
+def least(x: jax.Array, count: int) -> jax.Array:
+    """Where the smallest entries are, in order."""
+    # If it saw the result sliced, XLA would sort all of x.
+    return jax.lax.optimization_barrier(jax.lax.top_k(-x, count))[1]
 
 
 def counted(

@@ -100,7 +100,10 @@ class Sampling(Search):
         # Actions that do nothing here, such as those of absent objects, are seldom worth a try.
         effect = distance(after, z)[:, 0]
         effect = jnp.minimum(effect, 0.1 * effect.max())
-        odds = jnp.log(effect + 0.01 * effect.max() + 1e-12)
+        odds = effect + 0.01 * effect.max() + 1e-12
+
+        def draw(key: jax.Array) -> jax.Array:
+            return jax.random.choice(key, len(odds), (_PLANS,), p=odds / odds.sum())
 
         def cost(plans: jax.Array) -> jax.Array:
             def advance(z: Latent, rows: jax.Array) -> tuple[Latent, jax.Array]:
@@ -117,7 +120,7 @@ class Sampling(Search):
             what, where = jax.random.split(key)
             first, length = (self.horizon * jax.random.uniform(where, (2, _PLANS)) ** 2).astype(int)
             is_new = (first <= time) & (time <= first + length)
-            return jnp.where(is_new, jax.random.categorical(what, odds, shape=(_PLANS,)), plans)
+            return jnp.where(is_new, draw(what), plans)
 
         def improve(plans: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
             elites = plans[:, jnp.argsort(cost(plans))[:_ELITES]]
@@ -130,7 +133,7 @@ class Sampling(Search):
             return jax.tree.map(lambda leaf: leaf[best], after), best
 
         first, *others = jax.random.split(key, 5)
-        plans = jnp.tile(jax.random.categorical(first, odds, shape=(_PLANS,)), (self.horizon, 1))
+        plans = jnp.tile(draw(first), (self.horizon, 1))
         for each in others[:-1]:
             plans = overwrite(each, plans)
         # Random plans seldom end exactly at a goal that is near, and a greedy one does.
