@@ -23,7 +23,7 @@ class Source(NamedTuple):
     reset: Callable[[Any, int], Any] = lambda env, seed: env.reset(seed=seed)[0]
 
 
-def _collect(source: Source, steps: int, length: int, seed: int = 0) -> gwm.Transitions:
+def random_log(source: Source, steps: int, length: int, seed: int = 0) -> gwm.Transitions:
     """Episodes of at most `length` steps. A frame that recurs with its state is stored once."""
     env, see, state, reset = source
     frames, states, rows, numbers = [], [], [], {}  # type: ignore[var-annotated]
@@ -77,7 +77,7 @@ def pendulum_frames(steps: int) -> gwm.Transitions:
         env.unwrapped.last_u = None  # or the torque is drawn too
         return np.array(Image.fromarray(env.render()).resize((32, 32), Image.Resampling.BOX))
 
-    return _collect(Source(env, see, lambda env, _: env.unwrapped.state), steps, 200)
+    return random_log(Source(env, see, lambda env, _: env.unwrapped.state), steps, 200)
 
 
 def reacher(steps: int, seed: int = 0) -> gwm.Transitions:
@@ -87,7 +87,7 @@ def reacher(steps: int, seed: int = 0) -> gwm.Transitions:
     def state(env: Any, _: object) -> np.ndarray:
         return np.append(env.unwrapped.data.qpos[:2], env.unwrapped.data.qvel[:2])
 
-    return _collect(
+    return random_log(
         Source(gymnasium.make("Reacher-v5"), lambda _, obs: obs, state), steps, 50, seed
     )
 
@@ -103,11 +103,11 @@ def point_maze(steps: int, seed: int = 0) -> gwm.Transitions:
         return env.reset(seed=seed, options={"task_info": task})[0]
 
     env = gymnasium.make("pointmaze-medium-v0", terminate_at_goal=False)
-    return _collect(Source(env, lambda _, obs: obs, lambda _, obs: obs, reset), steps, 200, seed)
+    return random_log(Source(env, lambda _, obs: obs, lambda _, obs: obs, reset), steps, 200, seed)
 
 
 def taxi(steps: int, seed: int = 0) -> gwm.Transitions:
-    return _collect(taxi_source(), steps, 200, seed)
+    return random_log(taxi_source(), steps, 200, seed)
 
 
 def taxi_source() -> Source:
@@ -124,7 +124,7 @@ def taxi_source() -> Source:
 def minigrid(
     name: str, steps: int, seed: int = 0, layout: int = 0, pixels: bool = False
 ) -> gwm.Transitions:
-    return _collect(minigrid_source(name, layout, pixels), steps, 100, seed)
+    return random_log(minigrid_source(name, layout, pixels), steps, 100, seed)
 
 
 def minigrid_source(name: str, layout: int, pixels: bool = False) -> Source:

@@ -29,6 +29,7 @@ def _minigrid(name: str) -> tuple[Callable[..., gwm.Transitions], int, dict[str,
     return functools.partial(outside_worlds.minigrid, name, layout=layout), 50_000, {"": task}
 
 
+_DOOR_KEY = _minigrid("DoorKey-6x6")
 # How to collect a world's log, its steps, and its tasks by name.
 WORLDS: dict[str, tuple[Callable[..., gwm.Transitions], int, dict[str, Any]]] = {
     "two_room": (
@@ -54,7 +55,9 @@ WORLDS: dict[str, tuple[Callable[..., gwm.Transitions], int, dict[str, Any]]] = 
         for maze, kind in (("giant", "stitch"), ("teleport", "navigate"))
     },
     "four_rooms": _minigrid("FourRooms"),
-    "door_key": _minigrid("DoorKey-6x6"),
+    "door_key": _DOOR_KEY,
+    # That log starts with the door locked, so it seldom has the key dropped behind it.
+    "door_key_anywhere": (_DOOR_KEY[2][""].log, *_DOOR_KEY[1:]),
     "taxi": (outside_worlds.taxi, 50_000, {"": tasks.Grid(outside_worlds.taxi_source)}),
     **{
         f"lidar_{n}": (

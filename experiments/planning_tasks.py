@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 import gwm_jax as gwm
-from experiments.outside_worlds import Source
+from experiments.outside_worlds import Source, random_log
 from gwm_jax.control import Task, Trial
 
 TRIALS = 100
+_EPISODE_STEPS = 50
 _ACTION_NOISE, _STITCH_CELLS = 0.5, 4
 _METRES, _RADIANS = 0.3, math.radians(20)  # within which the robot has arrived
 
@@ -101,6 +102,7 @@ class _Observed:
             source.env.action_space,
             source.env.close,
         )
+        self._following: dict[tuple[bytes, int], tuple[np.ndarray, bool]] = {}
 
     def reset(self, seed: int, options: None = None) -> tuple[np.ndarray, dict[str, Any]]:
         return self.source.see(self.source.env, self.source.reset(self.source.env, seed)), {}
@@ -108,6 +110,21 @@ class _Observed:
     def step(self, action: int) -> tuple[Any, ...]:
         obs, *rest = self.source.env.step(int(action))
         return self.source.see(self.source.env, obs), *rest
+
+    def reachable(self, seed: int) -> list[tuple[np.ndarray, bool, list[int]]]:
+        """Each state from this start, nearest first: whether it ends, and the actions to it."""
+        start = self.reset(seed)[0]
+        queue, seen = [(start, False, list[int]())], {start.tobytes()}
+        for obs, has_ended, path in queue:
+            for action in range(0 if has_ended else self.action_space.n):
+                if (move := (obs.tobytes(), action)) not in self._following:
+                    self.reset(seed)
+                    after, _, ends, *_ = [self.step(each) for each in (*path, action)][-1]
+                    self._following[move] = after, ends
+                if (name := self._following[move][0].tobytes()) not in seen:
+                    seen.add(name)
+                    queue.append((*self._following[move], [*path, action]))
+        return queue
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,22 +139,23 @@ class Grid(Task):
 
     def trials(self) -> list[Trial]:
         env, rng, trials = self.make(), np.random.default_rng(0), []
-        following: dict[tuple[bytes, int], tuple[np.ndarray, bool]] = {}
         for seed in range(TRIALS):
-            start = env.reset(seed)[0]
-            queue, seen = [(start, False, list[int]())], {start.tobytes()}
-            for obs, has_ended, path in queue:
-                for action in range(0 if has_ended else env.action_space.n):
-                    if (move := (obs.tobytes(), action)) not in following:
-                        env.reset(seed)
-                        after, _, ends, *_ = [env.step(each) for each in (*path, action)][-1]
-                        following[move] = after, ends
-                    if (name := following[move][0].tobytes()) not in seen:
-                        seen.add(name)
-                        queue.append((*following[move], [*path, action]))
-            goal, _, path = queue[rng.integers(1, len(queue))]
+            states = env.reachable(seed)
+            goal, _, path = states[rng.integers(1, len(states))]
             trials.append(Trial(goal, seed, shortest=len(path)))
         return trials
+
+    def log(self, steps: int) -> gwm.Transitions:
+        """Random episodes that start in any reachable state, with any door open or thing moved."""
+        env, rng = self.make(), np.random.default_rng(1)
+
+        def reset(_: object, seed: int) -> None:
+            paths = [path for _, has_ended, path in env.reachable(seed) if not has_ended]
+            env.reset(seed)
+            for action in paths[rng.integers(len(paths))]:
+                env.step(action)
+
+        return random_log(env.source._replace(reset=reset), steps, _EPISODE_STEPS, seed=1)
 
     def is_solved(self, trial: Trial, obs: np.ndarray, terminated: bool, info: Any) -> bool:
         return np.array_equal(obs, trial.goal_obs)
