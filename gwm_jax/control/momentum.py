@@ -20,7 +20,8 @@ def coasting(model: WorldModel, data: Dataset, z: np.ndarray, after: np.ndarray)
     """
     group, rows = model.group, spread(np.flatnonzero(data.continues), _PAIRS)
     shares = np.zeros(group.size)
-    if len(rows) < _FEWEST or group.size != group.step_size:  # no coordinates to add a step to
+    has_coordinates = group.size == group.step_size == group.difference(z[0], z[0]).size
+    if len(rows) < _FEWEST or not has_coordinates:
         return shares
 
     def steps(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,5 @@
 """Tasks for a world that we know nothing about, such as any of Gymnasium's."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from gwm_jax.data import Transitions, parts, rewards
 from gwm_jax.envs import episodes
 from gwm_jax.envs import world as worlds
-from gwm_jax.envs.task import GOAL_KEYS, Env, Task, Trial
+from gwm_jax.envs.task import GOAL_KEYS, Env, InWorld, Trial
 from gwm_jax.envs.world import World
 from gwm_jax.errors import InputError
 
@@ -20,29 +19,16 @@ _GOAL_SET = 8
 _ACHIEVED, _DESIRED = GOAL_KEYS
 
 
-@dataclasses.dataclass(frozen=True)
-class Episodes(Task):
+class Episodes(InWorld):
     """The world's own episodes. One succeeds if `info` says so, or it earns the best rewards."""
 
-    world: World
     width = 20
 
     @property
     def limit(self) -> int:  # type: ignore[override]
         return worlds.episode_length(self.world)
 
-    def make(self) -> Env:
-        return self.world.make()
-
-    def trials(self) -> list[Trial]:
-        return self._trials
-
-    @functools.cached_property
-    def _trials(self) -> list[Trial]:
-        with self.make() as env:
-            return self._draw(env)
-
-    def _draw(self, env: Env) -> list[Trial]:
+    def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]:
         return [Trial(env.reset(seed=0)[0], seed) for seed in range(_TRIALS)]
 
     @functools.cached_property
@@ -70,7 +56,7 @@ class Episodes(Task):
 class Rewards(Episodes):
     """The same, with the best-rewarded observations as the goal."""
 
-    def _draw(self, env: Env) -> list[Trial]:
+    def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]:
         goals = self._log.frames[self._log.next_index[rewards.goal_rows(self._log)]]
         return [Trial(goals[0, ...], seed, goal_set=goals) for seed in range(_TRIALS)]
 
@@ -82,8 +68,8 @@ class Walks(Episodes):
     numbers. No trial starts so near.
     """
 
-    def _draw(self, env: Env) -> list[Trial]:
-        trials, rng = [], np.random.default_rng(0)
+    def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]:
+        trials = []
         for seed in range(_DRAWS):
             env.action_space.seed(seed)
             stored = getattr(env, "stored_action", lambda action: action)
@@ -122,8 +108,8 @@ class Walks(Episodes):
 class DesiredGoals(Episodes):
     """The world's own `desired_goal`, as the observations whose `achieved_goal` is nearest."""
 
-    def _draw(self, env: Env) -> list[Trial]:
-        frames, achieved, rng = list[np.ndarray](), [], np.random.default_rng(_LOG_SEED)
+    def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]:
+        frames, achieved = list[np.ndarray](), []
         env.action_space.seed(_LOG_SEED)
         while len(frames) < (self.world.transitions or 0):
             env.reset(seed=int(rng.integers(2**31)))

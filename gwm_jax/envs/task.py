@@ -1,11 +1,15 @@
 """What an agent is asked to do."""
 
 import abc
+import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+
+from gwm_jax.envs.world import World
 
 Env: TypeAlias = Any  # of Gymnasium, which is an extra
 GOAL_KEYS = ("achieved_goal", "desired_goal")  # of a goal-conditioned observation
@@ -67,3 +71,24 @@ class Task(abc.ABC):
     def reward(self, trial: Trial, reward: float) -> float:
         """What a step counts for. By default, the environment's reward."""
         return reward
+
+
+@dataclasses.dataclass(frozen=True)
+class InWorld(Task):
+    """A task in a `World`, whose trials are drawn once."""
+
+    world: World
+
+    def make(self) -> Env:
+        return self.world.make()
+
+    def trials(self) -> list[Trial]:
+        return self._trials
+
+    @functools.cached_property
+    def _trials(self) -> list[Trial]:
+        with self.make() as env:
+            return self._draw(env, np.random.default_rng(0))
+
+    @abc.abstractmethod
+    def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]: ...

@@ -1,6 +1,5 @@
 """The task that each world comes with."""
 
-import abc
 import contextlib
 import dataclasses
 import functools
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gwm_jax.envs import episodes, open_tasks
-from gwm_jax.envs.task import Env, Task, Trial
+from gwm_jax.envs.task import Env, InWorld, Task, Trial
 from gwm_jax.envs.world import World
 from gwm_jax.errors import InputError
 from gwm_jax.settings import GOALS
@@ -22,25 +21,10 @@ _PUZZLE_MOVES = 10
 
 
 @dataclasses.dataclass(frozen=True)
-class _BuiltIn(Task):
+class _BuiltIn(InWorld):
     """A trial with a `goal` is to reach that state, at −1 a step. Any other is the world's own."""
 
-    world: World
     scenes: Sequence[int] | None = None
-
-    def make(self) -> Env:
-        return self.world.make()
-
-    def trials(self) -> list[Trial]:
-        return self._trials
-
-    @functools.cached_property
-    def _trials(self) -> list[Trial]:
-        with self.make() as env:
-            return self._draw(env, np.random.default_rng(0))
-
-    @abc.abstractmethod
-    def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]: ...
 
     def is_solved(
         self, trial: Trial, obs: np.ndarray, terminated: bool, info: dict[str, Any]

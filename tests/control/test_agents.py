@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.control import scoring
+from gwm_jax.control import learners, scoring
 from gwm_jax.data.dataset import index
 from gwm_jax.data.splits import draw_split
 from gwm_jax.envs import tasks
@@ -49,6 +49,26 @@ def test_the_planner_rearranges_objects_in_new_scenes(tmp_path):
 def test_a_way_into_the_goal_is_always_left_to_learn_from():
     data = index(tasks.with_rewards(TORUS).collect())
     assert all(data.terminal[draw_split(data, "pairs", 0.8, s).train].any() for s in range(30))
+
+
+def test_imagined_rewards_lose_the_error_that_the_head_makes_at_their_state():
+    class Hopeful(gwm.methods.Network):
+        group = gwm.groups.parse("R10")
+
+        def encode(self, obs):
+            return obs.astype("float32")
+
+        def predict(self, z, action):
+            return z
+
+        def outcome(self, z, action, name):
+            return 3 * z[:, 0] + action
+
+    data = index(tasks.with_rewards(TORUS).collect())
+    model = gwm.WorldModel({}, Hopeful(), data.observations, data.actions)
+    rows = np.flatnonzero(data.action == 0)
+    imagined = learners._imagined(data, model, rows)[1].reward[len(rows) :]
+    np.testing.assert_allclose(imagined.reshape(25, 2), [[-1, 0]] * 25)
 
 
 def test_the_true_pose_policy_crosses_the_real_room():
