@@ -166,6 +166,11 @@ class _Cells:
         self.are_joined = made @ made
         self.jump_starts = KDTree(steps.start[steps.is_jump])
         self.jump_ends = end[steps.is_jump]
+        if len(self.jump_ends):
+            # One cell stands for each exit. Split among many, it would be dropped as unlikely.
+            exits = steps.end[steps.is_jump, : ruler.group.feature_size]
+            chosen = farthest_points(exits, len(exits), _JUMP * spacing)[0]
+            self.jump_ends = self.jump_ends[chosen[KDTree(exits[chosen]).query(exits)[1]]]
 
     def detour(self) -> float:
         """Of recorded ways between far cells over straight lines, a rare ratio over the usual."""
