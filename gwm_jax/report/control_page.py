@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 
 from gwm_jax.control.policy import Policy
 from gwm_jax.control.scoring import Shown
+from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation.trained import Metrics
+from gwm_jax.models.world_model import WorldModel
 from gwm_jax.report import episodes, page, summary
 from gwm_jax.report.picture import Picture
-from gwm_jax.runs.offline import Offline
 from gwm_jax.settings import Flat
 
 
@@ -22,11 +23,12 @@ def write(
     settings: Flat,
     metrics: Metrics,
     shown: Sequence[Shown],
-    offline: Offline,
+    data: Dataset,
+    model: WorldModel | None,
     policy: Policy,
 ) -> None:
-    """Writes the page into `folder`. The episodes and the policy are the first seed's."""
-    pictures, model = [], offline.models[0] if offline.models else None
+    """Writes the page into `folder`. The episodes, model and policy are the first seed's."""
+    pictures = []
     if "curve" in metrics:
         figure = Figure(figsize=(6, 3.2), layout="constrained")
         draw_curves(figure.add_subplot(), {metrics["agent"]: metrics})
@@ -38,7 +40,7 @@ def write(
             "Logged states by the steps that the planner expects to the star, and grey where it "
             "knows no way. Its path is blue, and the random policy's is red."
         )
-        figure = episodes.cost_map(policy, model, offline.data, shown)
+        figure = episodes.cost_map(policy, model, data, shown)
         pictures.append(Picture("Cost to go", caption, figure))
     for number, episode in enumerate(shown, start=1):
         caption = "The first seed. A star marks the goal."

@@ -123,9 +123,8 @@ def run_agent(
         if path:
             from gwm_jax.report import control_page  # matplotlib takes a second to import
 
-            control_page.write(
-                path, record.settings, metrics, episodes, offline, taught.policies[0]
-            )
+            first = offline.models[0] if offline.models else None, taught.policies[0]
+            control_page.write(path, record.settings, metrics, episodes, offline.data, *first)
             folder.write_json(path / "metrics.json", metrics)
     return metrics
 
