@@ -16,7 +16,6 @@ from gwm_jax.errors import InputError
 Flat = Mapping[str, Any]
 _Part = TypeVar("_Part")
 
-GOALS = ("auto", "rewards")
 AGENTS = ("planner", "ddqn", "ddqn_flat", "ddqn_group")
 SWEEPABLE = (
     "learning_rate",

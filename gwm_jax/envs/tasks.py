@@ -13,7 +13,6 @@ from gwm_jax.envs import episodes, open_tasks
 from gwm_jax.envs.task import Env, InWorld, Task, Trial
 from gwm_jax.envs.world import World
 from gwm_jax.errors import InputError
-from gwm_jax.settings import GOALS
 
 _NAVIGATION_STARTS = 100
 _PUZZLES = 50
@@ -133,8 +132,8 @@ def task_of(world: World, scenes: Sequence[int] | None = None, goal: str = "auto
         >>> len(gwm.control.task_of(gwm.World("torus")).trials())
         25
     """
-    if goal not in GOALS:
-        raise InputError(f"goal is {goal!r}; choose from {', '.join(GOALS)}.")
+    if goal not in ("auto", "rewards"):
+        raise InputError(f"goal is {goal!r}; choose from auto, rewards.")
     if goal == "rewards":
         return open_tasks.Rewards(world)
     if world.name in _TASKS:

@@ -192,9 +192,9 @@ def test_a_teleport_is_taken_unless_it_may_lead_to_a_dead_end(exits, is_taken):
         if place[0] > 40:
             return np.clip(place + action, 49, 51)
         after = two_rooms(place, action)
-        return exits[rng.integers(len(exits))] + action if after.max() < 3.5 else after
+        return exits[rng.integers(len(exits))] + action if after[0] < 2 and after[1] < 12 else after
 
-    policy = planner(walks(step, is_start=lambda place: is_free(place) and place.max() > 3.5))
+    policy = planner(walks(step, is_start=lambda place: is_free(place) and place[0] > 2))
     places = path(policy, step, START, GOAL, 45)
     assert (np.abs(np.diff(places, axis=0)).max() > 2) == is_taken
     assert np.abs(places[-1] - GOAL).max() < 0.1

@@ -24,7 +24,8 @@ ROWS = {
     "scale": "seeds_8",
     "reading": "inspect_csv_1000000_by_12",
     "calibration": "tune_passage_sound",
-    "outside": "train_lava_gap_11_group",
+    "outside": "train_lava_gap_21_group",
+    "planning": "train_door_key",
 }
 
 
