@@ -69,6 +69,14 @@ def trained(folder: Path, world: gwm.World | gwm.Transitions, **options: Any) ->
     return gwm.train(world, out=folder, progress=True, **options).metrics
 
 
+def cached_log(path: Path, collect: Callable[[], gwm.Transitions]) -> gwm.Transitions:
+    """The log at `path`, which is collected if it is not there yet."""
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        gwm.save_data(collect(), path)
+    return gwm.load_data(path, assume={"checks": "off"})
+
+
 def score(name: str, part: str = "test") -> Callable[[Row], str]:
     """A column with one of a run's scores."""
     return lambda row: spread(row[part][name])

@@ -69,14 +69,9 @@ def collected(
 ) -> gwm.Transitions:
     """The log to train on, or other episodes. Each is collected once, into `folder`."""
     world, path = WORLDS[name], folder / f"{name}_{layout}{'_fresh' * is_fresh}.npz"
-    if not path.exists():
-        steps = (
-            world.fresh_steps if is_fresh else _QUICK_STEPS if harness.QUICK.value else world.steps
-        )
-        options = {} if layout is None else {"layout": layout}
-        folder.mkdir(exist_ok=True)
-        gwm.save_data(world.collect(steps, 1 + is_fresh, **options), path)
-    return gwm.load_data(path, assume={"checks": "off"})
+    steps = world.fresh_steps if is_fresh else _QUICK_STEPS if harness.QUICK.value else world.steps
+    options = {} if layout is None else {"layout": layout}
+    return harness.cached_log(path, lambda: world.collect(steps, 1 + is_fresh, **options))
 
 
 def poses(model: gwm.WorldModel, fresh: gwm.Transitions, world: World) -> dict[str, float | None]:

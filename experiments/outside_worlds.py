@@ -196,13 +196,9 @@ def recorded(name: str, steps: int, seed: int = 0) -> gwm.Transitions:
     """
     with tempfile.TemporaryDirectory() as folder:
         recorders.record(name, Path(folder, "log.h5"), steps, 64, seed * steps)
-        return read_recorded(name, Path(folder, "log.h5"))
-
-
-def read_recorded(name: str, path: Path) -> gwm.Transitions:
-    """Such a log in memory, without its task."""
-    data = gwm.load_data(path, columns={"state": "qpos"} if name == "Reacher" else None)
-    return data.replace(frames=data.frames[:], reward=None, terminal=None)
+        columns = {"state": "qpos"} if name == "Reacher" else None
+        data = gwm.load_data(Path(folder, "log.h5"), columns=columns)
+        return data.replace(frames=data.frames[:], reward=None, terminal=None)
 
 
 def noise(steps: int, seed: int = 0) -> gwm.Transitions:

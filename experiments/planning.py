@@ -73,10 +73,7 @@ WORLDS: dict[str, tuple[Callable[..., gwm.Transitions], int, dict[str, Any]]] = 
 def collected(folder: Path, name: str) -> gwm.Transitions:
     """The world's log, collected once into `folder`."""
     (collect, steps, _), path = WORLDS[name], folder / "logs" / f"{name}.npz"
-    if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        gwm.save_data(collect(_QUICK_STEPS if harness.QUICK.value else steps), path)
-    return gwm.load_data(path, assume={"checks": "off"})
+    return harness.cached_log(path, lambda: collect(_QUICK_STEPS if harness.QUICK.value else steps))
 
 
 def trained(folder: Path, name: str) -> harness.Row:

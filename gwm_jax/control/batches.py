@@ -17,13 +17,14 @@ class Batch:
     """Keeps the carries and the keys. `policy` may also be a function (key, obs, goal_obs)."""
 
     def __init__(self, policy: Policy, seed: int) -> None:
+        self._has_steps_to_go = isinstance(policy, Policy)
         policy = policy if hasattr(policy, "step") else _Memoryless(policy)
         # One that is no pytree is compiled in as it is.
         self._policy = _Constant(policy) if jax.tree_util.all_leaves([policy]) else policy
         self._seed, self._calls, self._carry = seed, 0, None
 
     def aim(self, goals: Sequence[Observation | Goal]) -> None:
-        self._carry = _init(self._policy, _stacked(goals))
+        self._carry = _init(self._policy, stacked(goals))
 
     def act(self, observations: Sequence[Observation], is_over: Sequence[bool]) -> np.ndarray:
         """An action for each episode, or 0 for one that is over."""
@@ -32,16 +33,16 @@ class Batch:
             self._carry,
             self._seed,
             self._calls,
-            _stacked(observations),
+            stacked(observations),
             np.array(is_over),
         )
         self._calls += 1
         return np.array(actions)
 
     def steps_to_go(self, observations: Sequence[Observation]) -> np.ndarray:
-        if not isinstance(self._policy, Policy):
+        if not self._has_steps_to_go:
             return np.full(len(observations), np.nan)
-        return np.array(_steps_to_go(self._policy, self._carry, _stacked(observations)))
+        return np.array(_steps_to_go(self._policy, self._carry, stacked(observations)))
 
 
 class StableWorldModelPolicy:
@@ -85,7 +86,8 @@ def as_parts(obs: Any) -> Any:
     return parts.fields(obs) if isinstance(obs, np.ndarray) and obs.dtype.names else obs
 
 
-def _stacked(each: Sequence[Observation | Goal]) -> Any:
+def stacked(each: Sequence[Observation | Goal]) -> Any:
+    """One batch, with any records as dictionaries."""
     return jax.tree.map(lambda *leaves: as_parts(np.stack(leaves)), *each)
 
 
@@ -101,8 +103,7 @@ class _Constant(Policy):
         return self.policy.step(carry, key, obs)
 
     def steps_to_go(self, carry: Carry, obs: Observation) -> jax.Array:
-        own = self.policy if isinstance(self.policy, Policy) else super()
-        return own.steps_to_go(carry, obs)
+        return self.policy.steps_to_go(carry, obs)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -50,7 +50,7 @@ class Goal:
 
         Where every step costs the same, they are those that end an episode.
         """
-        return cls(data.frames[data.next_index[rewards.goal_rows(data)]])
+        return cls(rewards.goal_observations(data))
 
 
 class Target(NamedTuple):

@@ -21,11 +21,11 @@ def best_rows(data: Transitions) -> np.ndarray:
     return rows[np.argsort(-reward[rows], kind="stable")[:_MOST]]
 
 
-def goal_rows(data: Transitions) -> np.ndarray:
-    """`best_rows`, of which there must be some."""
+def goal_observations(data: Transitions) -> np.ndarray:
+    """(G, ...) where the `best_rows` lead. There must be some."""
     if not len(rows := best_rows(data)):
         raise InputError(
             "The log's rewards mark no goal: no step earned more than the usual, or ended an "
             "episode of costly steps. Collect more, or give the goal as an observation."
         )
-    return rows
+    return data.frames[data.next_index[rows]]

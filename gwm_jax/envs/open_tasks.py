@@ -29,7 +29,8 @@ class Episodes(InWorld):
         return worlds.episode_length(self.world)
 
     def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]:
-        return [Trial(env.reset(seed=0)[0], seed) for seed in range(_TRIALS)]
+        unread = env.reset(seed=0)[0]  # a learner is told no goal
+        return [Trial(unread, seed) for seed in range(_TRIALS)]
 
     @functools.cached_property
     def _log(self) -> Transitions:
@@ -49,15 +50,17 @@ class Episodes(InWorld):
     def is_solved(
         self, trial: Trial, obs: np.ndarray, terminated: bool, info: dict[str, Any]
     ) -> bool:
+        if "success" in info:
+            return info["success"]
         least, must_end = self._bar
-        return info.get("success", info["reward"] >= least and (terminated or not must_end))
+        return info["reward"] >= least and (terminated or not must_end)
 
 
 class Rewards(Episodes):
     """The same, with the best-rewarded observations as the goal."""
 
     def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]:
-        goals = self._log.frames[self._log.next_index[rewards.goal_rows(self._log)]]
+        goals = rewards.goal_observations(self._log)
         return [Trial(goals[0, ...], seed, goal_set=goals) for seed in range(_TRIALS)]
 
 

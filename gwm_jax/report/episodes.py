@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from gwm_jax.control import scoring
-from gwm_jax.control.batches import as_parts
+from gwm_jax.control.batches import as_parts, stacked
 from gwm_jax.control.policy import Policy
 from gwm_jax.control.scoring import Result, Shown
 from gwm_jax.data.dataset import Dataset
@@ -121,7 +121,7 @@ def _first_two(state: Any) -> np.ndarray:
 
 
 def _encoded(model: WorldModel, frames: Sequence[Any]) -> Any:
-    return in_blocks(model.encode, jax.tree.map(lambda *each: as_parts(np.stack(each)), *frames))
+    return in_blocks(model.encode, stacked(frames))
 
 
 def _latent_paths(model: WorldModel, frames: Sequence[Any]) -> list[tuple[latent.View, np.ndarray]]:
