@@ -33,9 +33,8 @@ def _runs_of_frames(inputs: Inputs, batch: Any) -> tuple[np.ndarray, ...]:
     rows, action = np.asarray(batch[0]), np.array(batch[1], np.int64)
     if (anchor := inputs.own[1]) is None:
         return inputs.shared.frames[rows], action
-    points = gwm.groups.parse("S1xR2").embedded().exp(anchor.targets.place[rows])
     goes = ~((rows[:-1] == rows[1:]) & anchor.stops[action])
-    return inputs.shared.frames[rows], action, anchor.last, np.asarray(points), goes
+    return inputs.shared.frames[rows], action, anchor.last, anchor.targets.point[rows], goes
 
 
 def _slots(inputs: Inputs, batch: Any) -> tuple[np.ndarray, ...]:

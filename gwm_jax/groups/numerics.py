@@ -73,11 +73,11 @@ def _pairwise_squares_jvp(points: Any, tangents: Any) -> tuple[jax.Array, jax.Ar
     """As two matrix products, so that the gradient never builds an (M, N, K) array."""
 
     def moving(x: jax.Array, dx: jax.Array) -> jax.Array:
-        return 2 * jnp.column_stack([dx, jnp.sum(x * dx, axis=1)])
+        return jax.lax.optimization_barrier(2 * jnp.vstack([dx.T, jnp.sum(x * dx, axis=1)]))
 
     def fixed(y: jax.Array) -> jax.Array:
-        return jnp.column_stack([-y, jnp.ones(len(y), y.dtype)])
+        return jnp.vstack([-y.T, jnp.ones(len(y), y.dtype)])
 
     (a, b), (da, db) = points, tangents
-    dot = functools.partial(jnp.inner, precision="highest")
+    dot = functools.partial(jnp.tensordot, axes=(0, 0), precision="highest")
     return pairwise_squares(a, b), dot(moving(a, da), fixed(b)) + dot(fixed(a), moving(b, db))

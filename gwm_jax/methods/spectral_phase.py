@@ -41,24 +41,24 @@ class Targets(NamedTuple):
     """One seed's layout, as a training step reads it."""
 
     frames: Pool  # those that have a place
-    place: np.ndarray  # (F, step_size)
+    point: np.ndarray  # (F, size)
     is_placed: np.ndarray  # (F,)
     is_fitted: np.ndarray  # (size,)
     is_robust: np.ndarray  # some places may be far off
 
     def error(self, space: LatentGroup, point: jax.Array, frames: jax.Array) -> jax.Array:
         """The mean distance of points (B, size) from the places of their frames (B,)."""
-        target = space.exp(jnp.asarray(self.place)[frames])
         is_known = self.is_fitted & jnp.asarray(self.is_placed)[frames, None]
-        target = jnp.where(is_known, target, jax.lax.stop_gradient(point))
+        target = jnp.where(is_known, jnp.asarray(self.point)[frames], jax.lax.stop_gradient(point))
         squares = space.distance(point, target, "squared")
-        return jnp.mean(jnp.where(self.is_robust, (squares + _NEAR**2) ** _ROBUST, squares))
+        robust = jnp.exp(_ROBUST * jnp.log(squares + _NEAR**2))  # a power does not vectorise
+        return jnp.mean(jnp.where(self.is_robust, robust, squares))
 
 
 def targets(
     network: GroupNetwork, table: Dataset, train: Sequence[np.ndarray], layouts: Sequence[Layout]
 ) -> list[Targets]:
-    is_embedded = network.space == network.group.embedded()
+    is_embedded, exp = network.space == network.group.embedded(), jax.jit(network.space.exp)
     known = [
         np.intersect1d(table.states(rows), np.flatnonzero(found.is_placed))
         for rows, found in zip(train, layouts, strict=True)
@@ -66,7 +66,7 @@ def targets(
     return [
         Targets(
             pool,
-            found.place,
+            np.asarray(exp(found.place)),
             found.is_placed,
             found.is_fitted if is_embedded else _angles(network, found),
             np.array(found.is_closed and not found.is_exact),

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 
 _SMALL = 4096  # numbers in a layer's input, up to which a transposed copy pays
+_LANES = 8  # a product whose rows do not fill one of a CPU's vectors is slow
+_stored = jax.lax.optimization_barrier
 
 
 def dense(width: int, gain: float = 1.0, name: str | None = None) -> nn.Dense:
@@ -22,15 +24,21 @@ def _dot(x: jax.Array, weights: jax.Array, *_: Any, **__: Any) -> jax.Array:
 
 @jax.custom_jvp
 def _small_product(x: jax.Array, weights: jax.Array) -> jax.Array:
-    return x @ weights
+    return _flipped(x, weights) if weights.shape[1] < _LANES else x @ weights
 
 
 @_small_product.defjvp
 def _small_product_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """Keeps a real copy of xᵀ, as XLA's CPU kernel for the weights' gradient is slow without."""
     (x, weights), (dx, dweights) = primals, tangents
-    transposed = jax.lax.optimization_barrier(x.T)
-    return x @ weights, dx @ weights + jnp.tensordot(transposed, dweights, (0, 0))
+    if weights.shape[1] < _LANES:
+        return _flipped(x, weights), dx @ weights + _flipped(x, dweights)
+    return x @ weights, dx @ weights + jnp.tensordot(_stored(x.T), dweights, (0, 0))
+
+
+def _flipped(x: jax.Array, weights: jax.Array) -> jax.Array:
+    """`x @ weights`, computed as its transpose, whose rows are long."""
+    return _stored(jnp.inner(_stored(weights.T), x)).T
 
 
 def as_input(*arrays: Any, dtype: Any = None, inexact: bool = True) -> list[Any]:

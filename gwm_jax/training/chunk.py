@@ -15,8 +15,10 @@ from jax.typing import ArrayLike
 from gwm_jax.training.devices import Placement
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 
-# XLA keeps to 256 bits unless told, even on a CPU with AVX-512. Other hardware ignores this.
-_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+_ON_CPU = {
+    "xla_cpu_prefer_vector_width": 512,  # XLA keeps to 256 bits unless told, even with AVX-512
+    "xla_backend_optimization_level": 1,  # small loops run faster so, and compile sooner
+}
 Terms = dict[str, jax.Array]
 _Carry = tuple[optax.Params, optax.OptState, Variables]
 
@@ -122,11 +124,12 @@ def _scan_of_updates(phase: Phase, length: int, placement: Placement) -> jax.sta
             return one_device(*arguments)
 
     split, whole = PartitionSpec("members"), PartitionSpec()
+    options = _ON_CPU if jax.default_backend() == "cpu" else {}
     if placement.mesh.shape["batch"] > 1:
         return jax.jit(
             sharing_batches,
             out_shardings=jax.NamedSharding(placement.mesh, split),
-            compiler_options=_WIDE_VECTORS,
+            compiler_options=options,
         )
     return jax.jit(
         jax.shard_map(
@@ -136,7 +139,7 @@ def _scan_of_updates(phase: Phase, length: int, placement: Placement) -> jax.sta
             out_specs=split,
             check_vma=False,
         ),
-        compiler_options=_WIDE_VECTORS,
+        compiler_options=options,
     )
 
 
