@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 import gwm_jax as gwm
 from experiments import harness
-from gwm_jax.cli import process
 from gwm_jax.report.control_page import draw_curves
+from gwm_jax.threads import cores
 
 LEARNERS = ("ddqn", "ddqn_flat", "ddqn_group")
 
@@ -33,7 +33,7 @@ def _others(row: harness.Row) -> str:
 
 
 def main() -> None:
-    results, room = harness.Results("control"), gwm.World("vizdoom", workers=process.cores())
+    results, room = harness.Results("control"), gwm.World("vizdoom", workers=cores())
     for name, large in (("torus", 12), ("minigrid", 10)):
         for agent in LEARNERS:
             results.add(f"{name}_{agent}", scored, gwm.World(name), agent)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import gwm_jax as gwm
 from experiments import harness, lattices
-from gwm_jax.cli import process
 from gwm_jax.envs.world import cached_data
+from gwm_jax.threads import cores
 
 SEEDS = range(6000, 6100)  # the method was tuned on lower ones
 
@@ -27,7 +27,7 @@ def on_lattices(_: Path) -> harness.Row:
 
 def on_world(_: Path, name: str) -> harness.Row:
     transitions = 2500 if harness.QUICK.value else None
-    return _answer(cached_data(gwm.World(name, transitions=transitions, workers=process.cores())))
+    return _answer(cached_data(gwm.World(name, transitions=transitions, workers=cores())))
 
 
 def main() -> None:

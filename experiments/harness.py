@@ -14,6 +14,7 @@ from absl import app, flags
 import gwm_jax as gwm
 from gwm_jax.cli import process
 from gwm_jax.files import atomic_writer, write_text
+from gwm_jax.threads import cores
 
 OUT = flags.DEFINE_string("out", "runs/experiments", "Where results go. The same one resumes.")
 QUICK = flags.DEFINE_bool("quick", False, "A few steps of everything, to see that it runs.")
@@ -101,7 +102,7 @@ def draw_mean(axes: Any, x: Sequence[float], values: np.ndarray, **style: Any) -
 
 
 def hardware() -> str:
-    return f"{process.cores()} cores, {platform.machine()}"
+    return f"{cores()} cores, {platform.machine()}"
 
 
 def launch(main: Callable[[], None]) -> None:

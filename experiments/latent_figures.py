@@ -6,9 +6,9 @@ from typing import Any
 import gwm_jax as gwm
 from experiments import harness
 from experiments.small_worlds import MODELS
-from gwm_jax.cli import process
 from gwm_jax.envs import world as worlds
 from gwm_jax.runs.setup import prepare
+from gwm_jax.threads import cores
 
 
 def drawn(folder: Path, results: harness.Results, world: gwm.World, **options: Any) -> harness.Row:
@@ -30,7 +30,7 @@ def main() -> None:
     results.add("minigrid_3_group", drawn, results, grid)
     results.add("minigrid_3_plain", drawn, results, grid, **MODELS["flat_gentle"])
     transitions = 2500 if harness.QUICK.value else None
-    room = gwm.World("vizdoom", transitions=transitions, workers=process.cores())
+    room = gwm.World("vizdoom", transitions=transitions, workers=cores())
     results.add("vizdoom", drawn, results, room)
     results.publish({"H@1": harness.score("hits_at_1")})
 

@@ -16,8 +16,8 @@ import psutil
 
 import gwm_jax as gwm
 from experiments import harness, timing, watching
-from gwm_jax.cli import process
 from gwm_jax.envs.world import cached_data
+from gwm_jax.threads import cores
 
 SWEEP = {"learning_rate": [0.001, 0.003, 0.01, 0.03], "temperature": [0.25, 0.5, 1.0, 2.0]}
 
@@ -61,7 +61,7 @@ def _rank(run: Path, candidates: int) -> harness.Row:
 
 def from_pixels(folder: Path, copies: int) -> harness.Row:
     """ViZDoom's frames in memory or, for several `copies`, as that many shards on disk."""
-    world = gwm.World("vizdoom", transitions=_sized(100_000), workers=process.cores())
+    world = gwm.World("vizdoom", transitions=_sized(100_000), workers=cores())
     data = cached_data(world, progress=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         if copies > 1:

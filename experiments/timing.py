@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from gwm_jax.cli import process
+from gwm_jax.threads import cores
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,8 +119,8 @@ def phases(world: Any, settings: dict[str, Any], seconds: float) -> dict[str, An
 def in_torch(port: Port, is_compiled: bool, seconds: float) -> dict[str, float]:
     """PyTorch on every core: the faster of a seed on each core, and one seed with all threads."""
     context, results = multiprocessing.get_context("spawn"), []
-    for processes in sorted({1, process.cores()}):
-        threads = process.cores() // processes
+    for processes in sorted({1, cores()}):
+        threads = cores() // processes
         with (
             context.Manager() as manager,
             concurrent.futures.ProcessPoolExecutor(processes, context) as pool,

@@ -7,8 +7,8 @@ import numpy as np
 
 import gwm_jax as gwm
 from experiments import harness
-from gwm_jax.cli import process
 from gwm_jax.envs import world as worlds
+from gwm_jax.threads import cores
 
 OTHER_ROOM = {
     "size": 1024,
@@ -26,7 +26,7 @@ def trained(
     if harness.QUICK.value:
         transitions, seeds = 2500, 1
         options |= {"steps": 2, "config": options.get("config", {}) | {"batch_size": 30}}
-    world = gwm.World("vizdoom", transitions=transitions, workers=process.cores(), **room)
+    world = gwm.World("vizdoom", transitions=transitions, workers=cores(), **room)
     data = worlds.cached_data(world, progress=True)
     run = gwm.train(data, seeds=seeds, out=folder, progress=True, **options)
     return run.metrics | {"among_200": gwm.evaluate(folder, data, candidates=200)}

@@ -13,7 +13,7 @@ from pathlib import Path
 import gwm_jax as gwm
 from experiments import harness, timing
 from experiments.harness import QUICK, Results, Row
-from gwm_jax.cli import process
+from gwm_jax.threads import cores
 
 _RELEASE = "9d659b1c750b9c75c207b2a6330cdb3ff94946eb"
 _COMMANDS = {
@@ -38,7 +38,7 @@ def command(_: Path, flags: str, score: str, commit: str) -> Row:
 
 def loop_closure(folder: Path, steps: int) -> Row:
     """`gwm discover` on the lidar robot's log."""
-    world = gwm.World("lidar", transitions=steps, workers=process.cores())
+    world = gwm.World("lidar", transitions=steps, workers=cores())
     harness.cached_log(path := folder.with_suffix(".npz"), world.collect)
     return timing.apart(_discover, path)
 

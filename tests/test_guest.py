@@ -13,12 +13,23 @@ from gwm_jax.methods import BUILT_IN
 
 # A package may import only those before it.
 ORDER = [
-    *("errors", "files", "progress", "settings", "groups", "losses", "metrics", "data", "envs"),
-    *("layout", "discovery", "models", "training", "evaluation", "control", "report", "methods"),
+    *("errors", "files", "progress", "threads", "settings", "groups", "losses", "metrics", "data"),
+    *(
+        "envs",
+        "layout",
+        "discovery",
+        "models",
+        "training",
+        "evaluation",
+        "control",
+        "report",
+        "methods",
+    ),
     *("runs", "cli"),
 ]
 ONLY = {"groups": set(), "losses": {"groups"}, "metrics": {"groups"}}
-ONLY |= {"data": {"errors", "files"}, "envs": {"errors", "files", "progress", "data"}}
+ONLY |= {"data": {"errors", "files", "threads"}}
+ONLY |= {"envs": {"errors", "files", "progress", "threads", "data"}}
 SOURCES = {
     path: path.relative_to(Path(gwm.__file__).parent).parts[0].removesuffix(".py")
     for path in Path(gwm.__file__).parent.rglob("*.py")

@@ -15,6 +15,7 @@ import gwm_jax as gwm
 from gwm_jax.cli import process
 from gwm_jax.errors import InputError
 from gwm_jax.settings import AGENTS, IDLE, checked
+from gwm_jax.threads import cores
 
 _LOG = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ def _world(values: flags.FlagValues) -> "gwm.World":
             )
     if "keys" in values and values["keys"].value:
         options["keys"] = tuple(values["keys"].value)
-    workers = min(process.cores(), 16) if values.workers is None else values.workers
+    workers = min(cores(), 16) if values.workers is None else values.workers
     return gwm.World(
         values.env,
         transitions=values.transitions,

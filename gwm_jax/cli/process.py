@@ -8,13 +8,7 @@ from collections.abc import Iterator
 
 from gwm_jax.errors import InputError
 from gwm_jax.files import cache_folder
-
-
-def cores() -> int:
-    """The CPU cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+from gwm_jax.threads import cores
 
 
 def configure_jax() -> None:

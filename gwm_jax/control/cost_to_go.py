@@ -66,10 +66,7 @@ def _on_covering(model: WorldModel, data: Dataset) -> Policy | None:
         stored = np.concatenate(rows).reshape(-1, *actions.shape)
     to_sides, size = jnp.asarray(sides.find(model, data), jnp.float32), model.group.size
 
-    def places(frames: np.ndarray) -> jax.Array:
-        return sides.places(model, to_sides, data.observations.canonical(data.frames[frames]))
-
-    z = in_blocks(places, data.states())
+    z = in_blocks(lambda obs: sides.places(model, to_sides, obs), data.states(), read=data.read)
     if (mdp := covering.build(model, data, z, coarse, kind)) is None:
         return None
     ends = z[np.searchsorted(data.states(), [data.source, data.target]), :size]

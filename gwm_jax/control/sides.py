@@ -4,6 +4,8 @@ They are slow features (Wiskott and Sejnowski 2002) of the encoder's last hidden
 little along any recorded move, and much between some states that the latent puts side by side.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,11 +31,9 @@ def find(model: WorldModel, data: Dataset) -> np.ndarray:
     """(H, K) the map from the hidden layer to K coordinates. Most worlds need none."""
     rows = spread(np.arange(len(data)), _TRANSITIONS)
 
-    def encoded(frames: np.ndarray) -> tuple[jax.Array, jax.Array]:
-        return _encoded(model, data.observations.canonical(data.frames[frames]))
-
     (z, hidden), (z_after, after) = (
-        in_blocks(encoded, x[rows]) for x in (data.source, data.target)
+        in_blocks(functools.partial(_encoded, model), x[rows], read=data.read)
+        for x in (data.source, data.target)
     )
     size = hidden.shape[1]
     width = min(size, _WIDEST, len(rows) // _EACH)

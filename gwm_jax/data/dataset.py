@@ -10,6 +10,7 @@ import numpy.typing as npt
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.data.frames import Frames, blocks
 from gwm_jax.data.transitions import Transitions
+from gwm_jax.threads import in_threads
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -17,7 +18,7 @@ class Dataset:
     """N transitions in which identical observations share one row of `frames`.
 
     The frames may be in memory or on disk. It leaves out the true state, so nothing that takes it
-    can leak that into training. `observations.canonical(frames[rows])` is what a network takes.
+    can leak that into training.
     """
 
     frames: Frames  # (F, ...)
@@ -36,6 +37,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.source)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """Internal: these rows of `frames`, as a network takes them."""
+        return self.observations.canonical(self.frames[rows])
 
     def states(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The distinct frames that these transitions touch."""
@@ -139,8 +144,8 @@ def preprocessed_copy(
     """
     states = data.states()
     frames, filled = np.empty(0), 0
-    for block in blocks(data.frames, states):
-        block = np.asarray(preprocess(data.observations.canonical(block)))
+    canonical = map(data.observations.canonical, blocks(data.frames, states))
+    for block in in_threads(lambda block: np.asarray(preprocess(block)), canonical):
         if not filled:
             frames = _aligned_zeros((max(capacity, len(states)), *block.shape[1:]), block.dtype)
         frames[filled : filled + len(block)] = block
@@ -179,10 +184,10 @@ def first_seen_ids(values: np.ndarray) -> np.ndarray:
 
 
 def _digests(frames: Frames) -> np.ndarray:
-    digests: list[bytes] = []
-    for block in blocks(frames):
+    def of_block(block: np.ndarray) -> bytes:
         # Adding 0 turns -0.0 into 0.0, which is the same observation in other bytes.
         block = block + 0 if block.dtype.kind == "f" else block
         rows = np.ascontiguousarray(block).reshape(len(block), -1)
-        digests.extend(hashlib.sha256(row.data).digest()[:16] for row in rows)
-    return np.frombuffer(b"".join(digests), "V16")
+        return b"".join(hashlib.sha256(row.data).digest()[:16] for row in rows)
+
+    return np.frombuffer(b"".join(in_threads(of_block, blocks(frames))), "V16")

@@ -92,7 +92,7 @@ def _errors(
     }
     if data.observations.is_image:
         some = spread(np.arange(len(rows)), _REDRAWN)
-        obs = data.observations.canonical(data.frames[data.target[rows[some]]])
+        obs = data.read(data.target[rows[some]])
         result["unexplained"] = np.asarray(
             model.call("unexplained", obs, scoring.take(later, some))
         )

@@ -23,9 +23,7 @@ def encode_frames(
 ) -> Latent:
     """The latents of these rows of `data.frames`, each distinct one encoded once."""
     distinct, inverse = np.unique(frames, return_inverse=True)
-    z = in_blocks(
-        lambda rows: model.call(method, data.observations.canonical(data.frames[rows])), distinct
-    )
+    z = in_blocks(functools.partial(model.call, method), distinct, read=data.read)
     return take(z, inverse)
 
 

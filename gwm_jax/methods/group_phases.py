@@ -78,7 +78,7 @@ def training(
         raise InputError("No loss is left to train the encoder. Give one a weight above 0.")
     moves = spectral_phase.parse_moves(method.moves, network.actions, network.group.step_size)
     preprocess, whole = jax.jit(network.preprocess.__call__), problem.data
-    frame = jax.eval_shape(preprocess, whole.observations.canonical(whole.frames[whole.source[:1]]))
+    frame = jax.eval_shape(preprocess, whole.read(whole.source[:1]))
     room = method.window_megabytes * 1e6 / (frame.size * frame.dtype.itemsize)
     problem = windows.within_memory(problem, room, method.steps, method.batch_size)
 

@@ -60,7 +60,7 @@ def training(method: "CswmN", network: ObjectNetwork, problem: Problem) -> Train
 
 
 def _frames(network: ObjectNetwork, data: Dataset, at: np.ndarray) -> np.ndarray:
-    frames = data.observations.canonical(data.frames[at])
+    frames = data.read(at)
     return np.asarray(network.preprocess(jnp.asarray(frames)))
 
 

@@ -99,7 +99,7 @@ def moves_of(
 ) -> tuple[np.ndarray, drives.Moves]:
     """Those of `rows` in which every body is seen, and what the bodies do in them."""
     frames, at = np.unique([data.source[rows], data.target[rows]], return_inverse=True)
-    z = in_blocks(_reader(data, bodies, constants), frames)
+    z = in_blocks(_reader(data.observations, bodies, constants), frames, read=data.read)
     before, after = (take(z, own) for own in at.reshape(2, -1))
     step = np.asarray(bodies.difference(bodies.matched(after, before.pose).pose, before.pose))
     last = bodies.matched(jax.tree.map(lambda leaf: np.roll(leaf, 1, axis=0), before), before.pose)
@@ -124,15 +124,12 @@ def moves_of(
 
 
 def _bodies(data: Dataset, named_columns: str) -> tuple[Bodies, Variables]:
-    canonical = data.observations.canonical
     if (reader := camera(data.observations, Bodies(()))) is None:
         rows = spread(np.arange(len(data)))
-        ends = (
-            canonical(data.frames[own[rows]]).astype(float) for own in (data.source, data.target)
-        )
+        ends = (data.read(own[rows]).astype(float) for own in (data.source, data.target))
         return Bodies(pose_columns.find(*ends, named_columns)), {}  # type: ignore[call-arg,arg-type]
-    frames = canonical(data.frames[spread(data.states(), _FRAMES)])
-    frames, rescale = scaling.within_unit_range(np.asarray(reader.preprocess(frames)))
+    frames = data.read(spread(data.states(), _FRAMES))
+    frames, rescale = scaling.within_unit_range(np.asarray(reader.preprocess(frames)))  # type: ignore[arg-type]
     found = sprites.find(frames)
     constants = {f"sprite_{kind}": sprite for kind, sprite in enumerate(found.sprites)}
     return Bodies(found.bodies), {
@@ -140,16 +137,18 @@ def _bodies(data: Dataset, named_columns: str) -> tuple[Bodies, Variables]:
     }
 
 
-def _reader(data: Dataset, bodies: Bodies, constants: Variables) -> Callable[[np.ndarray], Poses]:
-    """From rows of `data.frames` to their poses."""
-    if (reader := camera(data.observations, bodies)) is None:
+def _reader(
+    observations: ObservationFormat, bodies: Bodies, constants: Variables
+) -> Callable[[np.ndarray], Poses]:
+    """From observations to their poses."""
+    if (reader := camera(observations, bodies)) is not None:
+        return functools.partial(_localise, reader, constants["camera"])
 
-        def read(obs: np.ndarray) -> Poses:
-            pose = pose_columns.read(obs.astype(np.float32), bodies.each)
-            return Poses.at_rest(pose, np.ones(pose.shape[:2]))  # type: ignore[arg-type]
-    else:
-        read = functools.partial(_localise, reader, constants["camera"])
-    return lambda rows: read(data.observations.canonical(data.frames[rows]))
+    def read(obs: np.ndarray) -> Poses:
+        pose = pose_columns.read(obs.astype(np.float32), bodies.each)
+        return Poses.at_rest(pose, np.ones(pose.shape[:2]))  # type: ignore[arg-type]
+
+    return read
 
 
 @functools.partial(jax.jit, static_argnums=0)

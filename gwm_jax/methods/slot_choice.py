@@ -19,7 +19,7 @@ def tolerance(noise: float) -> np.float32:
 def broken_prior(data: Dataset) -> str | None:
     """The first that fails, as a clause."""
     rows = spread(np.arange(len(data)), _STEPS)
-    ends = [data.observations.canonical(data.frames[at[rows]]) for at in (data.source, data.target)]
+    ends = [data.read(at[rows]) for at in (data.source, data.target)]
     frames = np.array(ends, np.float32)
     before, after = frames / (np.ptp(frames) or 1)
     change = np.abs(after - before).max(axis=-1)

@@ -78,7 +78,7 @@ def _worst_figure(
     data: Dataset, rows: np.ndarray, guessed: np.ndarray, errors: np.ndarray
 ) -> Figure:
     frames = np.column_stack([data.source[rows], guessed, data.target[rows]])
-    obs = data.observations.canonical(data.frames[frames.ravel()])
+    obs = data.read(frames.ravel())
     if part := data.observations.image_part:
         start, image = part
         obs = image.canonical(obs[:, start : start + image.size].reshape(-1, *image.shape))

@@ -22,7 +22,7 @@ _RIVALS = 1000
 def pictures(trained: Trained) -> Iterator[Picture]:
     model, data, unseen = trained.models[0], trained.data, trained.scored[0]
     frames = data.source[geometry.spread(unseen, _FRAMES)]
-    obs = data.observations.canonical(data.frames[frames])
+    obs = data.read(frames)
     masks = np.asarray(model.call("masks", obs))[:, :_MOST_SLOTS]
     figure, panels = grid(len(obs), masks.shape[1] + 1)
     for row, frame, own in zip(panels, obs, masks, strict=True):
@@ -71,7 +71,7 @@ def _rollout(model: WorldModel, data: Dataset, rows: np.ndarray, rivals: np.ndar
     figure, panels = grid(2, len(true))
     for row, frames, label in zip(panels, (true, nearest), ("true", "predicted"), strict=True):
         row[0].set_ylabel(label)
-        for axes, frame in zip(row, data.observations.canonical(data.frames[frames]), strict=True):
+        for axes, frame in zip(row, data.read(frames), strict=True):
             axes.imshow(as_picture(frame))
     for axes, action in zip(panels[0][1:], data.action[rows], strict=True):
         axes.set_title(f"action {data.actions.labels[action]}")

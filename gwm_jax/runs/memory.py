@@ -139,7 +139,7 @@ def _slipping(settings: Settings, data: Dataset) -> Decision | None:
 
 def _table(method: GroupMethod, data: Dataset) -> Dataset | None:
     preprocess = jax.jit(method.encoder.build(data.observations, method.image)[1].__call__)
-    frame = jax.eval_shape(preprocess, data.observations.canonical(data.frames[data.source[:1]]))
+    frame = jax.eval_shape(preprocess, data.read(data.source[:1]))
     size = len(data.states()) * frame.size * frame.dtype.itemsize
     return preprocessed_copy(data, preprocess) if size <= method.window_megabytes * 1e6 else None
 

@@ -7,15 +7,24 @@ import jax
 import numpy as np
 
 from gwm_jax.data.dataset import padded
+from gwm_jax.threads import in_threads
 
 _BLOCK = 256
 
 
-def in_blocks(function: Callable[..., Any], *batches: Any) -> Any:
-    """`function(*batches)` on the host, in padded blocks: bounded memory and one compilation."""
+def in_blocks(
+    function: Callable[..., Any], *batches: Any, read: Callable[[Any], Any] = lambda block: block
+) -> Any:
+    """`function(*batches)` on the host, in padded blocks: bounded memory and one compilation.
+
+    Blocks run side by side, but go through `read` one at a time. It may turn rows into frames.
+    """
+
+    def block(at: int) -> list[Any]:
+        parts = jax.tree.map(lambda leaf: padded(leaf[at : at + _BLOCK], _BLOCK), batches)
+        return list(map(read, parts))
+
     count = len(jax.tree.leaves(batches)[0])
-    results = []
-    for at in range(0, count, _BLOCK):
-        block = jax.tree.map(lambda leaf, at=at: padded(leaf[at : at + _BLOCK], _BLOCK), batches)
-        results.append(jax.device_get(function(*block)))
+    blocks = map(block, range(0, count, _BLOCK))
+    results = in_threads(lambda parts: jax.device_get(function(*parts)), blocks)
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *results)

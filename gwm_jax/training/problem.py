@@ -85,7 +85,7 @@ class Problem:
     def initial_variables(self, network: Network) -> Variables:
         """Fresh variables, as NumPy arrays with a leading axis of members."""
         data = self.data
-        obs = data.observations.canonical(data.frames[data.source[:1]])
+        obs = data.read(data.source[:1])
 
         @functools.partial(jax.jit, compiler_options=_RUN_ONCE)
         def initialise(key_data: jax.Array) -> Variables:
