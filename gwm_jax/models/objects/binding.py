@@ -20,7 +20,8 @@ class SlotsChoose(nn.Module):
 
     def log_identity(self, slots: jax.Array) -> jax.Array:
         """(B, S, N), from the slots' contents (B, S, F)."""
-        return jax.nn.log_softmax(self.classify(slots))
+        logits = self.classify(slots)  # `log_softmax` compiles to a far slower CPU kernel
+        return logits - jax.nn.logsumexp(logits, axis=-1, keepdims=True)
 
     def __call__(self, slots: jax.Array, presence: jax.Array) -> jax.Array:
         """The binding, (B, N, S)."""

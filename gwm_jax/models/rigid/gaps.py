@@ -3,6 +3,7 @@
 Poses and steps are (3, K, B): x, y and angle, in the scenery's frame and in contact distances.
 """
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -130,18 +131,30 @@ class SceneryGaps(nn.Module):
             for axis, to, at in zip(np.eye(2), (post_x, post_y), place, strict=True)
         ]
         cos, sin = _seen_from(np.c_[[each[at].order for at in who]], own[2], *ahead)
-        x, y = jnp.stack([outline[each[at].kind] for at in who], axis=-1)[:, :, None, :, None]
-        along, across = x * cos + y * sin, x * sin - y * cos
-        weight = nn.softmax(_SHARPNESS * along, axis=0)
+        farthest = [
+            _support(outline[each[at].kind], cos[:, n], sin[:, n]) for n, at in enumerate(who)
+        ]
+        x, y = jnp.stack(farthest, axis=2)
         is_end = np.eye(len(each), dtype=np.float32)[who][..., None]
-        normal = -jnp.stack([*ahead, jnp.sum(weight * across, axis=0)])[..., None, :] * is_end
-        gap = distance - jnp.sum(weight * along, axis=0)
+        normal = -jnp.stack([*ahead, x * sin - y * cos])[..., None, :] * is_end
+        gap = distance - (x * cos + y * sin)
         return Edges(
             # A post may stand in a body's hollow, so what looks like an overlap is not undone.
             gap=jnp.concatenate([gap[:2], nn.relu(gap[2:])]).reshape(-1, pose.shape[-1]),
             normal=normal.reshape(3, -1, *pose.shape[1:]),
             strength=jnp.repeat(strength, len(who))[:, None, None],
         )
+
+
+def _support(outline: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
+    """The soft farthest point (2, ...) of an outline (2, P) in each direction.
+
+    It is a softmax by matrix products, as a CPU is slow to reduce along so short an axis.
+    """
+    along = _SHARPNESS * outline.T @ jnp.stack([cos.ravel(), sin.ravel()])
+    weight = jnp.exp(along - jax.lax.stop_gradient(functools.reduce(jnp.maximum, along)))
+    x, y, total = jnp.pad(outline, ((0, 1), (0, 0)), constant_values=1) @ weight
+    return jnp.stack([x / total, y / total]).reshape(2, *cos.shape)
 
 
 def _seen_from(

@@ -179,8 +179,9 @@ def _refined(
         by_x, by_y = (slope[-1] * window.behind - slope[:-1] for slope in slopes)
         by_turn = lever[2] * (by_y * (window.x - pose[0]) - by_x * (window.y - pose[1]))
         weight = window.is_inside / (1 + jnp.sum(error**2, axis=0) / (_OUTLIER**2 * contrast))
-        rows = jnp.stack([by_x, by_y, by_turn, error])
-        products = (rows[:3] * weight).reshape(3, -1) @ rows.reshape(4, -1).T
+        # Under vmap, a matrix product would spend far longer on transposing than on multiplying.
+        rows = jax.lax.optimization_barrier(jnp.stack([by_x, by_y, by_turn, error]))
+        products = jnp.sum(rows[:3, None] * rows * weight, axis=(2, 3))
         move = _solve(products[:, :3] + _DAMPING * contrast * np.eye(3), products[:, 3])
         return pose + lever * jnp.clip(move, -_STRIDE, _STRIDE), None
 
