@@ -1,6 +1,7 @@
 """Process-wide options. Only programs set these; the library never does."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -10,12 +11,18 @@ from gwm_jax.errors import InputError
 from gwm_jax.files import cache_folder
 from gwm_jax.threads import cores
 
+_BETWEEN_COLLECTIONS = 100_000  # new objects. Importing and tracing make many, and little garbage.
+
 
 def configure_jax() -> None:
-    """One CPU device for each core, and a compilation cache, unless the environment says else."""
+    """One CPU device for each core, and quick compiling, unless the environment says else."""
+    gc.set_threshold(_BETWEEN_COLLECTIONS)
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "xla_backend_optimization_level" not in flags:  # the default, 3, makes these no faster
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_backend_optimization_level=2".lstrip()
     import jax
 
-    is_forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    is_forced = "xla_force_host_platform_device_count" in flags
     if "JAX_NUM_CPU_DEVICES" not in os.environ and not is_forced:
         jax.config.update("jax_num_cpu_devices", cores())
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

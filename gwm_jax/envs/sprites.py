@@ -79,10 +79,15 @@ class Painter:
         frames = np.empty((len(state), *self.background.shape), np.uint8)
         frames[:] = self.background if backgrounds is None else backgrounds
         side = self.cells * CELL
-        grid = frames[:, -side:, -side:].reshape(-1, self.cells, CELL, self.cells, CELL, 3)
+        # NumPy is quick along a cell's whole row of bytes, and slow along three channels.
+        grid = frames[:, -side:, -side:].reshape(-1, self.cells, CELL, self.cells, CELL * 3)
+        masks, skins = (
+            each.reshape(-1, CELL, CELL * 3)
+            for each in np.broadcast_arrays(self.masks[..., None], self.skins)
+        )
         ids, rows, columns = np.moveaxis(state, -1, 0)
         cells = np.c_[: len(state)], rows, slice(None), columns
-        grid[cells] = np.where(self.masks[ids, :, :, None], self.skins[ids], grid[cells])
+        grid[cells] = grid[cells] * ~masks[ids] + (skins * masks)[ids]
         return frames
 
 

@@ -17,6 +17,7 @@ from gwm_jax.groups import Permutations
 from gwm_jax.models.objects.latents import SlotLatent
 from gwm_jax.models.objects.network import ObjectNetwork
 from gwm_jax.models.world_model import WorldModel
+from gwm_jax.training.blocks import jit_for_one_use
 from gwm_jax.training.checkpoints import json_numbers
 
 _SAMPLE = 256
@@ -50,7 +51,7 @@ def _renamed(network: ObjectNetwork, new_id: jax.Array, action: jax.Array) -> ja
     return new_id[action // network.per_object] * network.per_object + action % network.per_object
 
 
-@jax.jit
+@jit_for_one_use
 def _under_slot_permutations(model: WorldModel, z: SlotLatent, action: jax.Array) -> jax.Array:
     """In the slot model: the slots are reordered, and with them what ties them to the actions."""
     network = cast(ObjectNetwork, model.network)
@@ -75,7 +76,7 @@ def _under_slot_permutations(model: WorldModel, z: SlotLatent, action: jax.Array
     ) / jnp.mean(distance(predict(z, action), z))
 
 
-@jax.jit
+@jit_for_one_use
 def _under_replacement(
     model: WorldModel, z: SlotLatent, replaced: SlotLatent, action: jax.Array, new_id: jax.Array
 ) -> jax.Array:

@@ -146,13 +146,13 @@ def _main_phase(method: "CswmN", network: ObjectNetwork, problem: Problem) -> Ph
     def inputs(variables: Variables, step: int) -> Inputs:
         own = []
         for member, (seed, _) in enumerate(problem.members.identities):
-            prepare: Any = lambda obs: np.asarray(network.preprocess(obs))  # noqa: E731
+            prepare: Any = network.preprocess
             if network.is_pretrained:
-                frozen = jax.device_put(of_member(variables, member))
-                prepare = functools.partial(in_blocks, functools.partial(extract, frozen))
+                prepare = functools.partial(extract, jax.device_put(of_member(variables, member)))
+            read = functools.partial(in_blocks, prepare, read=data.read)
             rng = np.random.default_rng([seed, step])
             chosen = rng.choice(starts[member // problem.members.restarts], count, replace=False)
-            own.append(read_segments(data, chosen, length, prepare))
+            own.append(read_segments(data, chosen, length, read))
         return Inputs((), jax.tree.map(lambda *leaves: np.stack(leaves), *own))
 
     def loss(

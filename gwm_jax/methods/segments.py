@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from gwm_jax.data.dataset import Dataset
-from gwm_jax.data.frames import blocks
 
 
 class Windows(NamedTuple):
@@ -52,17 +51,14 @@ class Segments(NamedTuple):
 
 
 def read_segments(
-    data: Dataset, starts: np.ndarray, length: int, preprocess: Callable[[np.ndarray], Any]
+    data: Dataset, starts: np.ndarray, length: int, read: Callable[[np.ndarray], Any]
 ) -> Segments:
-    """The segments that begin at these rows, with their frames put through `preprocess`."""
+    """The segments that begin at these rows, with what `read` makes of their frames' rows."""
     scene = np.zeros(len(starts)) if data.scene is None else data.scene[starts]
     order = np.lexsort((starts, scene))
     rows, scene = starts[order, None] + np.arange(length), scene[order]
     frames = np.column_stack([data.source[rows[:, 0]], data.target[rows]])
-    parts = [
-        preprocess(data.observations.canonical(b)) for b in blocks(data.frames, frames.ravel())
-    ]
-    joined = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    joined = read(frames.ravel())
     first, last = (
         np.searchsorted(scene, scene, side).astype(np.int32) for side in ("left", "right")
     )  # type: ignore[call-overload]

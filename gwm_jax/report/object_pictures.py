@@ -33,7 +33,7 @@ def pictures(trained: Trained) -> Iterator[Picture]:
         axes.set_title(f"slot {number - 1}" if number else "frame")
     yield Picture(f"The slots of seed {trained.seeds[0]}", "Where each slot looks.", figure)
 
-    if (binding := model.call("encode", obs).binding) is not None:
+    if (binding := scoring.encode_frames(model, data, frames).binding) is not None:
         figure = Figure(figsize=(11, 2.4), layout="constrained")
         for axes, matrix in zip(
             figure.subplots(1, len(obs), squeeze=False)[0], binding, strict=True

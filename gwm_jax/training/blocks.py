@@ -1,5 +1,6 @@
-"""Running a compiled function over more rows than should be in memory at once."""
+"""Running a compiled function once, or over more rows than should be in memory at once."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ from gwm_jax.data.dataset import padded
 from gwm_jax.threads import in_threads
 
 _BLOCK = 256
+# Optimising such a program would take longer than running it.
+jit_for_one_use = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def in_blocks(

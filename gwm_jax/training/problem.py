@@ -1,7 +1,6 @@
 """What a method is given to train on, and what it hands the trainer."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,11 +10,11 @@ import optax
 
 from gwm_jax.data.dataset import Dataset, preprocessed_copy
 from gwm_jax.models.network import Network
+from gwm_jax.training.blocks import jit_for_one_use
 from gwm_jax.training.members import Members
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 from gwm_jax.training.samplers import Pool, pools
 
-_RUN_ONCE = {"xla_backend_optimization_level": 0}  # optimising would take seconds, to save less
 _ARRAYS = [
     "frames",
     "source",
@@ -87,7 +86,7 @@ class Problem:
         data = self.data
         obs = data.read(data.source[:1])
 
-        @functools.partial(jax.jit, compiler_options=_RUN_ONCE)
+        @jit_for_one_use
         def initialise(key_data: jax.Array) -> Variables:
             key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
             return dict(network.init(key, obs, data.action[:1]))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.ndimage
-import scipy.signal
 import scipy.spatial
 
 FEWEST_TEARS = 3
@@ -29,8 +28,10 @@ class Overlay(NamedTuple):
 
 def tears(drift: np.ndarray, piece: np.ndarray, reach: float) -> np.ndarray:
     """The steps at which the `drift` (S,) of dead reckoning from the map jumps."""
+    from scipy.signal import find_peaks  # which takes half a second
+
     jump = np.abs(_change(drift, piece, _WINDOW))
-    return scipy.signal.find_peaks(jump, _TORN * reach, distance=_WINDOW)[0]
+    return find_peaks(jump, _TORN * reach, distance=_WINDOW)[0]
 
 
 def around(steps: np.ndarray, size: int) -> np.ndarray:
