@@ -30,7 +30,7 @@ def in_order(task: Callable[[int], _Result], workers: int) -> Generator[_Result,
             pending: collections.deque[concurrent.futures.Future[_Result]] = collections.deque()
             for number in itertools.count():
                 pending.append(pool.submit(_run, task, number))
-                if len(pending) > workers:
+                if len(pending) > 2 * workers:
                     yield pending.popleft().result()
     except concurrent.futures.BrokenExecutor as error:
         raise ChildProcessError("A worker that was collecting has been killed.") from error

@@ -26,7 +26,7 @@ from gwm_jax.progress import Bar
 _LOG = logging.getLogger(__name__)
 # Part of the name of cached data: raise it when a change alters what a seed collects.
 _COLLECTOR_VERSION = 1
-_STEPS_PER_TASK = 4000
+_STEPS_PER_TASK = 500
 
 
 @dataclasses.dataclass(frozen=True)

@@ -26,7 +26,9 @@ def find(graph: PoseGraph, pose: np.ndarray) -> np.ndarray:
     """Values (S, K) of deviation about 1, given each state's `pose` (S, P) in units of a step."""
     rng = np.random.default_rng(0)
     rows = np.arange(0, graph.size, 1 if graph.is_lattice else 1 + graph.size // _SAMPLE)
-    white = features.whitened(graph.features, rows, rng, most=_FEATURES)[:, :-1]
+    is_rough = not graph.is_lattice and graph.features.shape[1] > _FEATURES
+    dtype = np.float32 if is_rough else np.float64
+    white = features.whitened(graph.features, rows, rng, dtype, _FEATURES)[:, :-1]
     sizes, axes = np.linalg.eigh(_moment(graph.change(white)[graph.is_move]))
     if graph.is_lattice:
         is_shared = scipy.spatial.KDTree(pose).query(pose, 2)[0][:, 1] < _SAME_POSE

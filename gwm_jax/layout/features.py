@@ -7,6 +7,7 @@ import scipy.cluster.hierarchy
 
 from gwm_jax.data.frames import blocks
 from gwm_jax.data.thumbnails import pooled
+from gwm_jax.threads import in_threads
 
 MAX_FEATURES = 1024
 _RANDOM_FEATURES = 384
@@ -24,9 +25,8 @@ def coarse(frames: np.ndarray, side: int) -> np.ndarray:
     """(F, D): vectors as they are, or images (F, H, W, C) averaged down to about `side` cells."""
     if frames.ndim != 4:
         return frames.reshape(len(frames), -1)
-    return np.concatenate([pooled(block, side) for block in blocks(frames)]).reshape(
-        len(frames), -1
-    )
+    small = in_threads(lambda block: pooled(block, side).reshape(len(block), -1), blocks(frames))
+    return np.concatenate(list(small))
 
 
 def with_levels(features: np.ndarray) -> np.ndarray:
@@ -98,7 +98,7 @@ def whitened(
     basis = np.eye(min(sample.shape[1], most))
     if sample.shape[1] > most:
         # A randomised range finder: close to the leading principal components, and much quicker.
-        basis = np.linalg.qr(sample.T @ rng.normal(size=(len(sample), most)))[0]
+        basis = np.linalg.qr(sample.T @ rng.normal(size=(len(sample), most)).astype(dtype))[0]
         sample = sample @ basis
     variances, axes = np.linalg.eigh(sample.T @ sample)
     is_kept = variances > noise * variances[-1]

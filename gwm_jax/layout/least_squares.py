@@ -1,5 +1,6 @@
 """A value for each state, such that each edge changes it by its step, as nearly as can be."""
 
+import concurrent.futures
 from collections.abc import Callable
 
 import numpy as np
@@ -7,6 +8,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from gwm_jax.layout.pose_graph import PoseGraph, membership
+from gwm_jax.threads import cores
 
 _RIDGE = 1e-9  # fixes each connected part's offset
 _TOLERANCE, _MOST_ITERATIONS = 1e-3, 200
@@ -30,9 +32,9 @@ def solve(
             "maxiter": _MOST_ITERATIONS,
             "M": _two_level(graph, laplacian),
         }
-        solved = np.column_stack(
-            [scipy.sparse.linalg.cg(laplacian, b, **options)[0] for b in columns.T]
-        )
+        with concurrent.futures.ThreadPoolExecutor(cores()) as pool:
+            each = pool.map(lambda b: scipy.sparse.linalg.cg(laplacian, b, **options)[0], columns.T)
+        solved = np.column_stack(list(each))
     return start + np.ascontiguousarray(solved).view(wanted.dtype)
 
 

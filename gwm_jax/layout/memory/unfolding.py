@@ -6,7 +6,7 @@ that were false. A folded room gets its twin back, and a heading is sought in an
 
 import numpy as np
 import scipy.linalg
-import scipy.spatial
+import threadpoolctl
 
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.timeline import Timeline
@@ -28,6 +28,7 @@ _STRIDE, _TINY = 0.15, 1e-12
 _BODY = Frame(1, 2, has_body=True)
 
 
+@threadpoolctl.threadpool_limits.wrap(1, "blas")  # as for `closure.close`
 def path(table: Dataset, line: Timeline, closed: Closure | None) -> tuple[Path, str] | None:
     """And a sentence that says what was found. None unless much of the log is ambiguous."""
     if line.size < _FEWEST:
