@@ -8,7 +8,7 @@ import numpy as np
 
 from gwm_jax.control.goals import Target
 from gwm_jax.control.pushing import PushSearch
-from gwm_jax.evaluation import scoring
+from gwm_jax.evaluation import rollouts, scoring
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.evaluation.trained import Trained
 from gwm_jax.groups.bodies import CLEAR, Poses
@@ -39,7 +39,7 @@ def pictures(trained: Trained) -> Iterator[Picture]:
         scoring.encode_frames(model, data, at)
         for at in (data.source[starts], data.target[starts + steps - 1])
     )
-    travel = np.asarray(model.group.distance(*ends))
+    travel = rollouts.distances(model, *ends)
     rows = starts[np.argsort(travel)[len(starts) * 3 // 4]] + np.arange(steps)
     frames = np.append(data.source[rows[0]], data.target[rows])
     true = scoring.encode_frames(model, data, frames)
@@ -65,8 +65,8 @@ def pictures(trained: Trained) -> Iterator[Picture]:
     if model.group.is_driven.any() and len(shown) > 1:
         in_view = z.seen.min(axis=1)
         start = scoring.take(z, in_view.argmax(keepdims=True))
-        far = np.asarray(model.group.distance(start, z)) * (in_view > CLEAR)
-        goal = scoring.take(z, far.argmax(keepdims=True))
+        far = rollouts.distances(model, scoring.take(start, [0] * len(shown)), z)
+        goal = scoring.take(z, np.argmax(far * (in_view > CLEAR), keepdims=True))
         caption = (
             "From one logged observation to another, as the model imagines it. No world was run."
         )
