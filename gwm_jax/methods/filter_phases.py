@@ -24,6 +24,7 @@ from gwm_jax.models.encoders import ScanEncoder
 from gwm_jax.models.memory.filter import Filter
 from gwm_jax.models.memory.histogram import KEY_SIZE, Histogram
 from gwm_jax.models.memory.particles import Particles
+from gwm_jax.training.devices import over_devices
 from gwm_jax.training.members import Members
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 from gwm_jax.training.problem import Problem, Round, Training
@@ -240,5 +241,5 @@ def _phase(
         optimizer=optimizer,
         inputs=lambda *_: Inputs(shared, own),
         sample=lambda key, inputs: inputs.own.draw(key, batch_size),
-        loss=loss,
+        loss=lambda variables, rows, *rest: loss(variables, over_devices(rows), *rest),
     )

@@ -5,13 +5,17 @@ import socket
 import subprocess
 import sys
 
+import chex
 import jax
 import numpy as np
 import pytest
 
 import gwm_jax as gwm
 from gwm_jax.methods import group_phases
+from gwm_jax.runs.setup import prepare
 from gwm_jax.training import chunk
+from gwm_jax.training.loop import fit
+from tests.runs.test_memory import log_of, swing
 
 TORUS = gwm.World("torus")
 BRIEF = {"steps": 20, "latent": "R2"}
@@ -65,15 +69,14 @@ def test_a_batch_over_two_devices_keeps_all_its_negatives(plain):
     assert_alike(shared.model(1), plain.model(1))
 
 
-@pytest.mark.parametrize("batch_devices", [1, 2])
-def test_two_processes_match_one_and_their_run_opens_here(plain, tmp_path, batch_devices):
+def train_on_two_hosts(flags, folder, devices=1):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     line = (
-        f"-m gwm_jax train --env=torus --latent=R2 --seeds=2 --steps=20 --out=run --processes=2 "
-        f"--coordinator=127.0.0.1:{port} --config.batch_devices={batch_devices}"
+        f"-m gwm_jax train {flags} --seeds=2 --steps=20 --out=run --processes=2 "
+        f"--coordinator=127.0.0.1:{port}"
     )
-    options = {"cwd": tmp_path, "env": os.environ | {"JAX_NUM_CPU_DEVICES": "1"}}
+    options = {"cwd": folder, "env": os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}}
     hosts = [
         subprocess.Popen([sys.executable, *line.split(), f"--process={n}"], **options)
         for n in (0, 1)
@@ -83,7 +86,26 @@ def test_two_processes_match_one_and_their_run_opens_here(plain, tmp_path, batch
     finally:
         for host in hosts:
             host.kill()
-    assert_alike(gwm.load(tmp_path / "run", 1), plain.model(1))
+    return gwm.load(folder / "run", 1)
+
+
+@pytest.mark.parametrize("batch_devices", [1, 2])
+def test_two_processes_match_one_and_their_run_opens_here(plain, tmp_path, batch_devices):
+    flags = f"--env=torus --latent=R2 --config.batch_devices={batch_devices}"
+    assert_alike(train_on_two_hosts(flags, tmp_path), plain.model(1))
+
+
+@pytest.mark.parametrize(("name", "value"), [("model", "rigid"), ("latent", "auto")])
+def test_bodies_and_filters_spread_seeds_over_hosts_and_batches_over_devices(tmp_path, name, value):
+    table = gwm.World("tabletop", pixels=False, transitions=1500)
+    data = table.collect() if name == "model" else log_of(map(swing, range(40)))
+    gwm.save_data(data, tmp_path / "log.npz")
+    flags = f"--data=log.npz --{name}={value} --config.batch_devices=2"
+    spread = train_on_two_hosts(flags, tmp_path, devices=2)
+    with prepare(data, {name: value, "seeds": 2, "steps": 20}) as setup:
+        alone = setup.models(fit(setup.training(), setup.settings.members)[0])[1]
+    assert spread.network.remembers
+    chex.assert_trees_all_close(spread.variables, alone.variables, atol=1e-3)
 
 
 def test_frames_past_the_limit_are_trained_on_in_windows(tmp_path, monkeypatch):
