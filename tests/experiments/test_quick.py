@@ -1,5 +1,7 @@
 """Each experiment makes its table from a few steps, and does not repeat finished rows."""
 
+import multiprocessing
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -34,19 +36,34 @@ ROWS = {
 }
 
 
+def command_line(name, out):
+    return [f"experiments.{name}", "--quick", f"--only={ROWS[name]}", f"--out={out}"]
+
+
 def run(name, out):
-    flags = "--quick", f"--only={ROWS[name]}", f"--out={out}"
-    command = [sys.executable, "-m", f"experiments.{name}", *flags]
+    command = [sys.executable, "-m", *command_line(name, out)]
     return subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
 
 
 @pytest.mark.parametrize("name", [n for n in NAMES if n != "peer"])  # all its rows need `bench`
 def test_one_quick_row(tmp_path, name):
-    assert f"| {ROWS[name]} | " in run(name, tmp_path)
+    # Each is forked from a process that has done the importing, which takes as long as a row.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["gwm_jax.runs.train", "gwm_jax.report.page", __name__])
+    child = context.Process(target=as_main, args=(command_line(name, tmp_path),))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert any(f"| {ROWS[name]} | " in table.read_text() for table in tmp_path.glob("*/*.md"))
+
+
+def as_main(arguments):
+    sys.argv = arguments
+    runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
 
 
 def test_a_finished_row_is_not_made_again(tmp_path):
     table, stored = run("discovery", tmp_path), tmp_path / "discovery_quick" / "world_torus.json"
     first = stored.read_text()
-    assert run("discovery", tmp_path) == table
+    assert "| world_torus | " in table and run("discovery", tmp_path) == table
     assert stored.read_text() == first

@@ -104,7 +104,7 @@ def test_bodies_and_filters_spread_seeds_over_hosts_and_batches_over_devices(tmp
     spread = train_on_two_hosts(flags, tmp_path, devices=2)
     with prepare(data, {name: value, "seeds": 2, "steps": 20}) as setup:
         alone = setup.models(fit(setup.training(), setup.settings.members)[0])[1]
-    assert spread.network.remembers
+    assert setup.record.config["belief"] if name == "latent" else len(spread.group) == 2
     chex.assert_trees_all_close(spread.variables, alone.variables, atol=1e-3)
 
 
