@@ -17,6 +17,8 @@ import numpy as np
 from gwm_jax.cli import process
 from gwm_jax.threads import cores
 
+_AT_START = dict(os.environ)  # without this process's own XLA flags
+
 
 @dataclasses.dataclass(frozen=True)
 class Port:
@@ -36,7 +38,7 @@ def command(arguments: Sequence[str], cache: str) -> dict[str, float]:
     start, peak = time.perf_counter(), 0
     child = psutil.Popen(
         [sys.executable, "-m", "gwm_jax", *arguments],
-        env=os.environ | {"XDG_CACHE_HOME": cache, "JAX_COMPILATION_CACHE_DIR": cache},
+        env=_AT_START | {"XDG_CACHE_HOME": cache, "JAX_COMPILATION_CACHE_DIR": cache},
         stdout=subprocess.DEVNULL,
     )
     while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:

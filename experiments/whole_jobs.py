@@ -1,6 +1,6 @@
 """Whole jobs from an empty cache: beside the first release, and on long logs.
 
-Run it alone on the machine, in a git clone.
+Run it alone on the machine, in a git clone, with the `dev` extra for that release's needs.
 """
 
 import contextlib
