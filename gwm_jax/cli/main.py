@@ -1,5 +1,6 @@
 """Chooses the command, and turns a user's mistake into one message and exit status 2."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -47,4 +48,6 @@ def main(argv: Sequence[str]) -> int:
 
 def run() -> None:
     """The console script."""
-    sys.exit(main(sys.argv[1:]))
+    status = main(sys.argv[1:])
+    gc.freeze()  # or Python would search all of JAX's objects for garbage before it left
+    sys.exit(status)

@@ -89,8 +89,8 @@ def _keys(
 
 def _first_largest(x: jax.Array) -> jax.Array:
     """`argmax`, as two plain reductions, which a CPU vectorises."""
-    place = jnp.arange(len(x), dtype=x.dtype)
-    return jnp.min(jnp.where(x == x.max(), place, place[-1])).astype(int)
+    place = jax.lax.optimization_barrier(jnp.arange(len(x), dtype=x.dtype))
+    return jnp.min(jnp.where(x == x.max(), place, len(x) - 1)).astype(int)
 
 
 def _squares(keys: jax.Array, centre: jax.Array) -> jax.Array:
