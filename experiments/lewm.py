@@ -86,6 +86,28 @@ def embedded(model: Any, frames: np.ndarray) -> np.ndarray:
         return model.eval().encode({"pixels": pixels})["emb"][:, 0].numpy()
 
 
+class _Adding(torch.nn.Module):
+    def forward(self, place: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
+        return place + step
+
+
+def _fitted(x: np.ndarray, y: np.ndarray) -> torch.nn.Linear:
+    weights = torch.tensor(np.linalg.lstsq(np.column_stack([x, np.ones(len(x))]), y)[0])
+    layer = torch.nn.Linear(x.shape[1], y.shape[1])
+    layer.load_state_dict({"weight": weights[:-1].T, "bias": weights[-1]})
+    return layer
+
+
+def supervised(model: Any, log: gwm.Transitions, rows: np.ndarray) -> torch.nn.Module:
+    """Its encoder, read as a true position, to which actions add. It knows of no wall."""
+    place, after = (np.asarray(log.state)[at[rows]] for at in (log.obs_index, log.next_index))
+    probe = _fitted(embedded(model, log.frames[log.obs_index[rows]]), place)
+    step = _fitted(_ActionScale(log).transform(log.action[rows]), after - place)
+    steps = torch.nn.Linear(SKIP * step.in_features, step.out_features)
+    steps.load_state_dict({"weight": step.weight.tile(SKIP), "bias": SKIP * step.bias})
+    return lewm.LeWM(model.encoder, _Adding(), steps, torch.nn.Sequential(model.projector, probe))
+
+
 def policy(model: torch.nn.Module, log: gwm.Transitions, **search: int) -> Any:
     """The package's planner, which plays each plan to its end. `search` is for its `CEMSolver`."""
     return swm.policy.WorldModelPolicy(

@@ -101,6 +101,16 @@ def their_probe(folder: Path) -> Row:
     return {"r2": float(1 - np.mean(np.square(error)) / true.var(axis=0).mean())}
 
 
+def their_wiring(folder: Path) -> Row:
+    """The same policy, search and trials, with LeWM's predictor and distances made right."""
+    from experiments import lewm
+
+    log = planning.collected(folder.parent, _WORLD)
+    rows = np.random.default_rng(0).permutation(len(log))[:_PROBED]
+    model = lewm.supervised(_stored(folder, _MINUTES[-1], log), log, rows)
+    return {"success": _success(folder, lewm.policy(model, log, **_SEARCH))}
+
+
 def their_action(folder: Path) -> Row:
     """One plan of the package's default search, shared among the actions that it gives."""
     import gymnasium
@@ -137,6 +147,7 @@ def main() -> None:
     if updates := results.rows.get("train_lewm"):
         for minutes in _MINUTES:
             results.add(f"score_lewm_{minutes}", theirs, minutes, updates[str(minutes)])
+        results.add("score_supervised", their_wiring)
         results.add("score_cem", their_action)
         results.add("probe_lewm", their_probe)
     results.save(_figure(results.rows), "peer")

@@ -39,7 +39,7 @@ def _narrowing_figure(
     view = next((v for v in latent.views(periods, poses)[::-1] if not v.projection), None)
     place = view.place if view else lambda z: z[..., :2]
     figure = Figure(figsize=(10, 4))
-    figure.subplots_adjust(0.06, 0.12, 0.99, 0.92, 0.08, 0.25)
+    figure.subplots_adjust(0.07, 0.12, 0.99, 0.92, 0.08, 0.25)
     grid = figure.add_gridspec(2, _PANELS, height_ratios=(3, 2))
     ages = np.unique(np.geomspace(1, len(steps), _PANELS).round().astype(int) - 1)
     for column, (age, at) in enumerate(zip(ages, steps[ages], strict=True)):
@@ -53,5 +53,6 @@ def _narrowing_figure(
     axes = figure.add_subplot(grid[1, :], xlabel="step", ylabel="spread")
     axes.plot(found.spread[steps], color=_BELIEF)
     axes.set_ylim(0, None)
+    axes.ticklabel_format(axis="y", scilimits=(-1, 3))  # long numbers would push the label out
     axes.spines[["top", "right"]].set_visible(False)
     return figure
