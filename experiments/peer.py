@@ -5,6 +5,7 @@ Both train on the log of `experiments.planning`, and the package's evaluator sco
 
 import contextlib
 import io
+import operator
 import time
 from pathlib import Path
 from typing import Any
@@ -22,12 +23,13 @@ from gwm_jax.files import atomic_writer
 _WORLD, _MINUTES, _PROBED = "two_room", (3, 10, 30), 2000
 # LeWM takes seconds for each plan, so the trials are few and its search is cut to a ninth.
 _TASK = Protocol("TwoRoom", 25, 50, is_expert=True, trials=20)
+_NEAR = Protocol("TwoRoom", 8, 25, is_expert=True, trials=20)  # seldom behind the wall
 _SEARCH = {"num_samples": 100, "n_steps": 10, "topk": 10}
 
 
-def _success(folder: Path, policy: Any) -> float:
+def _success(folder: Path, policy: Any, task: Protocol = _TASK) -> float:
     with contextlib.redirect_stdout(io.StringIO()):  # the solver prints each plan's time
-        return _TASK.score(policy, planning.fresh_log(folder.parent, _TASK), 0)["success"]
+        return task.score(policy, planning.fresh_log(folder.parent, task), 0)["success"]
 
 
 def ours(folder: Path, **options: Any) -> Row:
@@ -102,13 +104,15 @@ def their_probe(folder: Path) -> Row:
 
 
 def their_wiring(folder: Path) -> Row:
-    """The same policy, search and trials, with LeWM's predictor and distances made right."""
+    """On near goals: LeWM, the same with its predictor and distances made right, and random."""
     from experiments import lewm
 
     log = planning.collected(folder.parent, _WORLD)
     rows = np.random.default_rng(0).permutation(len(log))[:_PROBED]
-    model = lewm.supervised(_stored(folder, _MINUTES[-1], log), log, rows)
-    return {"success": _success(folder, lewm.policy(model, log, **_SEARCH))}
+    model = _stored(folder, _MINUTES[-1], log)
+    models = {"lewm": model, "supervised": lewm.supervised(model, log, rows)}
+    policies = {name: lewm.policy(each, log, **_SEARCH) for name, each in models.items()}
+    return {n: _success(folder, p, _NEAR) for n, p in (policies | {"random": None}).items()}
 
 
 def their_action(folder: Path) -> Row:
@@ -147,7 +151,7 @@ def main() -> None:
     if updates := results.rows.get("train_lewm"):
         for minutes in _MINUTES:
             results.add(f"score_lewm_{minutes}", theirs, minutes, updates[str(minutes)])
-        results.add("score_supervised", their_wiring)
+        results.add("near_goals", their_wiring)
         results.add("score_cem", their_action)
         results.add("probe_lewm", their_probe)
     results.save(_figure(results.rows), "peer")
@@ -160,6 +164,7 @@ def main() -> None:
         "score",
     )
     results.publish({"position R²": lambda row: f"{row['r2']:.3f}"}, "probe")
+    results.publish({n: operator.itemgetter(n) for n in ("lewm", "supervised", "random")}, "near")
 
 
 if __name__ == "__main__":
