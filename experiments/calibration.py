@@ -1,7 +1,7 @@
 """Whether the verdict, which never sees the true state, agrees with it.
 
 The thresholds were set on the `tune` worlds, and the `report` worlds test them. Each run has two
-seeds. The outside worlds need the `bench` extra.
+seeds, and no memory, as it is graded on single observations. The outside worlds need the `bench` extra.
 """
 
 import collections
@@ -139,7 +139,7 @@ def run(folder: Path, name: str, world: World, case: str) -> harness.Row:
     spoil, settings = _FAULTS.get(case, _FAULTS["sound"])
     if not (folder / "metrics.json").exists():
         latent = world.latent if case in _FAULTS else case
-        harness.trained(folder, spoil(whole), latent=latent, seeds=2, **settings)
+        harness.trained(folder, spoil(whole), latent=latent, seeds=2, memory="off", **settings)
     metrics = gwm.evaluate(folder, spoil(whole))
     seen = spoil(whole) if case == "hidden" else whole
     truth = [

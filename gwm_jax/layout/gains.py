@@ -24,6 +24,7 @@ _COHERENT = 0.15  # the mean of cos k·ℓ over loops that wind
 _FASTEST = 2.0  # radians in a usual continuous step
 _SAME = 0.15  # turns that differ by less than this share
 _HARMONICS = (2, 3, 4)
+_HALF_TURN = 0.05  # radians from one
 _NO_TURN = 1e-6
 
 
@@ -76,7 +77,9 @@ def find(graph: PoseGraph, lines: np.ndarray) -> list[np.ndarray]:
     gains = [_score(sums, _polished(sums, turns)) for turns in starts]
     kept: list[Gain] = []
     for gain in sorted(gains, key=lambda gain: -gain.coherence):
-        if gain.coherence > _COHERENT and not any(_is_near(gain.turns, g.turns) for g in kept):
+        is_new = not any(_is_near(gain.turns, g.turns) for g in kept)
+        is_parity = graph.is_discrete and _is_parity(gain.turns)
+        if gain.coherence > _COHERENT and is_new and not is_parity:
             kept.append(gain)
     return sorted((gain.turns for gain in kept), key=lambda turns: turns @ turns)
 
@@ -118,6 +121,11 @@ def _polished(sums: np.ndarray, turns: np.ndarray) -> np.ndarray:
         root = np.cos(error / 2) ** 2
         turns = turns - np.linalg.lstsq(sums * root[:, None], error * root)[0]
     return turns
+
+
+def _is_parity(turns: np.ndarray) -> bool:
+    """Whether each turn is none or a half. A move and its undoing would then seem to wind."""
+    return bool(np.abs(np.sin(turns)).max() < _HALF_TURN and np.cos(turns).min() < 0)
 
 
 def _wrapped(angle: np.ndarray) -> np.ndarray:

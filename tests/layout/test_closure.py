@@ -3,7 +3,7 @@ import pytest
 
 import gwm_jax as gwm
 from gwm_jax.data.dataset import index, preprocessed_copy
-from gwm_jax.layout import closure, copies
+from gwm_jax.layout import closure, copies, gains, pose_graph
 from tests.layout import floors
 
 
@@ -114,3 +114,15 @@ def test_a_teleport_does_not_pull_its_two_ends_together():
     arrays = {"obs": obs, "next_obs": after, "state": obs, "next_state": after}
     found, state = closed(gwm.Transitions(action=action, episode=episode, **arrays))
     assert gwm.metrics.r_squared(found.position, state) > 0.99
+
+
+def test_steps_that_undo_each_other_are_no_half_turns():
+    action = np.random.default_rng(0).integers(2, size=3000)
+    place, steps = np.append(0, np.cumsum(2 * action - 1)), np.arange(len(action) + 1)
+    none = np.zeros(len(action), bool)
+    edges = steps[:-1], steps[1:], np.eye(2)[action], none, none
+    graph = pose_graph.PoseGraph(steps, place[:, None], *edges, True, False)
+    order = np.argsort(place, stable=True)
+    returns = np.flatnonzero(np.diff(place[order]) == 0)
+    graph = pose_graph.with_pairs(graph, order[returns], order[returns + 1])
+    assert gains.find(graph, np.zeros((2, 0))) == []
