@@ -1,7 +1,8 @@
 """Whether the verdict, which never sees the true state, agrees with it.
 
 The thresholds were set on the `tune` worlds, and the `report` worlds test them. Each run has two
-seeds, and no memory, as it is graded on single observations. The outside worlds need the `bench` extra.
+seeds, and no memory, as it is graded on single observations.
+The outside worlds need the `bench` extra.
 """
 
 import collections

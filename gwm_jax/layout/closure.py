@@ -11,6 +11,7 @@ from gwm_jax.data import scans
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.layout import angles, extras, gains, holes, pose_graph, positions, rings, scan_matching
 from gwm_jax.layout.angles import Angles
+from gwm_jax.layout.linear import circles as linear
 from gwm_jax.layout.pose_graph import PoseGraph
 from gwm_jax.layout.positions import Positions
 
@@ -82,8 +83,20 @@ def close(table: Dataset, rows: np.ndarray) -> Closure | None:
     # A teleport would pull its two ends together. But a logged angle jumps too, where it wraps.
     is_picture = len(table.frames.shape) > 2
     if not (found and found.circles) and (cut := pose_graph.without_jumps(whole, is_picture)):
-        return _close_parts(cut, table, rows) or found
-    return found
+        found = _close_parts(cut, table, rows) or found
+    return None if found and _is_overwound(found, table, rows) else found
+
+
+def _is_overwound(found: Closure, table: Dataset, rows: np.ndarray) -> bool:
+    """Whether a circle turns a whole multiple of one that the observations hold linearly.
+
+    Opposite walls that look alike close loops at half a turn. Those give no position, though.
+    """
+    turned = [circle.turns for circle in found.circles if circle.turns.any()]
+    if not turned or found.position.size or found.is_traced or found.graph.is_lattice:
+        return False
+    modes = linear.find_circles(linear.graph_of(table, rows), len(turned))
+    return any(gains.is_harmonic(turns, mode.turns) for turns in turned for mode in modes)
 
 
 def _close_parts(whole: PoseGraph, table: Dataset, rows: np.ndarray) -> Closure | None:

@@ -139,5 +139,9 @@ def _distinct(turns: np.ndarray) -> np.ndarray:
     return turns[np.unique(turns.round(5), axis=0, return_index=True)[1]] + 0.0
 
 
+def is_harmonic(turns: np.ndarray, of: np.ndarray) -> bool:
+    return any(_is_near(turns, n * of) for n in _HARMONICS)
+
+
 def _is_near(a: np.ndarray, b: np.ndarray) -> bool:
     return bool(min(np.linalg.norm(a - b), np.linalg.norm(a + b)) < _SAME * np.linalg.norm(b))

@@ -3,7 +3,7 @@ import pytest
 
 import gwm_jax as gwm
 from gwm_jax.data.dataset import index, preprocessed_copy
-from gwm_jax.layout import closure, copies, gains, pose_graph
+from gwm_jax.layout import closure, copies, gains, holes, pose_graph
 from tests.layout import floors
 
 
@@ -126,3 +126,20 @@ def test_steps_that_undo_each_other_are_no_half_turns():
     returns = np.flatnonzero(np.diff(place[order]) == 0)
     graph = pose_graph.with_pairs(graph, order[returns], order[returns + 1])
     assert gains.find(graph, np.zeros((2, 0))) == []
+
+
+def test_a_circle_that_winds_twice_round_the_one_in_view_is_dropped(monkeypatch):
+    rng = np.random.default_rng(0)
+    action = rng.integers(2, size=(20, 200))
+    start, turn = rng.uniform(0, 7, (20, 1)), 0.35 * (1 - 2 * action)
+    angle = np.cumsum(np.hstack([start, turn]), axis=1)[..., None] + rng.uniform(0, 7, 64)
+    obs = (np.cos(angle) + rng.normal(0, 0.6, angle.shape)).reshape(20, -1, 8, 8, 1)
+    ends = {"obs": np.concatenate(obs[:, :-1]), "next_obs": np.concatenate(obs[:, 1:])}
+    data = gwm.Transitions(**ends, action=action.ravel(), episode=np.arange(20).repeat(200))
+    table, rows = preprocessed_copy(index(data)), np.arange(len(data))
+    (circle,) = closure.close(table, rows).circles
+    np.testing.assert_allclose(circle.turns, [0.35, -0.35], atol=0.02)
+    # What the loops propose if opposite views look alike.
+    monkeypatch.setattr(gains, "find", lambda *_: [2 * circle.turns])
+    monkeypatch.setattr(holes, "find", lambda _: None)
+    assert closure.close(table, rows) is None
