@@ -14,18 +14,8 @@ from gwm_jax.methods import BUILT_IN
 # A package may import only those before it.
 ORDER = [
     *("errors", "files", "progress", "threads", "settings", "groups", "losses", "metrics", "data"),
-    *(
-        "envs",
-        "layout",
-        "discovery",
-        "models",
-        "training",
-        "evaluation",
-        "control",
-        "report",
-        "methods",
-    ),
-    *("runs", "cli"),
+    *("envs", "layout", "discovery", "models", "training", "evaluation", "control", "report"),
+    *("methods", "runs", "cli"),
 ]
 ONLY = {"groups": set(), "losses": {"groups"}, "metrics": {"groups"}}
 ONLY |= {"data": {"errors", "files", "threads"}}
