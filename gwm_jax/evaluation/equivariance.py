@@ -29,19 +29,18 @@ def measure(trained: Trained) -> Metrics:
     data = trained.data
     for model, own in zip(trained.models, trained.scored, strict=True):
         own, network = spread(own, _SAMPLE), cast(ObjectNetwork, model.network)
+        encode = functools.partial(scoring.encode_frames, model, frames=data.source[own])
         codes = np.array(network.action_codes)
         # A permuted action may be one that the data never had.
         whole = network.clone(action_codes=tuple(range(network.library * network.per_object)))
         model, action = dataclasses.replace(model, network=whole), codes[data.action[own]]
-        z = scoring.encode_frames(model, data, data.source[own])
+        z = encode(data)
         errors.setdefault("slots", []).append(float(_under_slot_permutations(model, z, action)))
         has_library_rows = z.binding is not None or not network.copies_action
         if isinstance(data.frames, Painted) and has_library_rows:
             new_id, replaced = data.frames.replaced(np.random.default_rng(0))
             if len(new_id) == network.library:
-                other = scoring.encode_frames(
-                    model, dataclasses.replace(data, frames=replaced), data.source[own]
-                )
+                other = encode(dataclasses.replace(data, frames=replaced))
                 error = _under_replacement(model, z, other, action, new_id)
                 errors.setdefault("library", []).append(float(error))
     return {"equivariance": {name: json_numbers(values) for name, values in errors.items()}}

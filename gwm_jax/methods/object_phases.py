@@ -194,13 +194,14 @@ def _objective(
     terms = objective.terms(network.variables, True, without=["binding"])
     flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), frames)
     slots, presence = flat if network.is_pretrained else network.extract(flat, True)[:2]
-    latents = network.latent(slots, presence)
-    z, *targets, negative = (
-        jax.tree.map(lambda leaf, at=at: leaf[at * count : (at + 1) * count], latents)
-        for at in range(horizon + 2)
+    # The first frames apart, so that their binding and its loss share one pass of the binder.
+    z, later = (network.latent(slots[at], presence[at]) for at in np.s_[:count, count:])
+    *targets, negative = (
+        jax.tree.map(lambda leaf, at=at: leaf[at * count : (at + 1) * count], later)
+        for at in range(horizon + 1)
     )
     predictions, logits = [z], []
-    is_blocked = _is_still(slots.reshape(horizon + 2, count, *slots.shape[1:])[:-1])
+    is_blocked = _is_still(slots[: horizon * count], slots[count:-count]).reshape(action.shape)
     for taken, was_blocked in zip(action, is_blocked, strict=True):
         predicted, logit = network.attempt(predictions[-1], taken, was_blocked)
         predictions.append(predicted)
@@ -227,8 +228,8 @@ def _objective(
     return total, values
 
 
-def _is_still(slots: jax.Array) -> jax.Array:
-    """(T, B): whether no slot changed, along runs (T + 1, B, S, F) whose order may."""
-    gaps = jnp.sum(jnp.square(slots[:-1, :, :, None] - slots[1:, :, None]), axis=-1)
+def _is_still(before: jax.Array, after: jax.Array) -> jax.Array:
+    """(B,): whether none of the slots (B, S, F) changed, though their order may have."""
+    gaps = jnp.sum(jnp.square(before[:, :, None] - after[:, None]), axis=-1)
     change = gaps.min(axis=-1).sum(axis=-1)
     return change <= _STILL * jnp.quantile(change, 0.9)

@@ -51,6 +51,8 @@ _LARGEST = ImageSize(64, 64)
 _LOSSES = {"transition": 1.0, "hinge": 1.0}
 _PLANNER = MPC(horizon=6)
 _MOTION_SLOTS = {"slot_steps": 2500, "slot_batch_size": 16, "slot_learning_rate": 5e-3}
+# Where slots are exact and `Collisions` has the blocked moves, 1,200 learned every world tried.
+_QUICK_STEPS = 2000
 # Steps are the published epochs over 100,000 transitions.
 _PAPER_CSWM = {
     "latent": "R2",
@@ -242,6 +244,14 @@ class Howm(CswmN):
         # Without collisions, it would count on moves that fail, and try them for ever.
         return Beam() if self._collisions() else _PLANNER
 
+    def _defaults(self, data: Dataset, chosen: Flat) -> Flat:
+        settings = super()._defaults(data, chosen)
+        is_usual = self.preset != "paper" and not self.published_binding
+        is_quick = (
+            is_usual and self.encoder.name == "pixel_slots" and chosen.get("collisions", True)
+        )
+        return {**settings, "steps": _QUICK_STEPS} if is_quick else settings
+
     def _surveys(self, chosen: Flat) -> bool:
         return self.preset != "paper" and "encoder" not in chosen
 
@@ -251,7 +261,10 @@ class Howm(CswmN):
         _LOG.info("Slots are learned from motion, which takes longer, because %s.", reason)
         settings = (chosen.get(name, value) for name, value in _MOTION_SLOTS.items())
         encoder = dataclasses.replace(self.encoder, name="motion_slots")
-        return dataclasses.replace(self, encoder=encoder, slot_training=SlotTraining(*settings))
+        steps = chosen.get("steps", CswmN.steps)
+        return dataclasses.replace(
+            self, encoder=encoder, slot_training=SlotTraining(*settings), steps=steps
+        )
 
     def _binder(self, library: int) -> SlotsChoose | ObjectsChoose:
         if self.published_binding:

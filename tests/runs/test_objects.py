@@ -5,13 +5,14 @@ import pytest
 import gwm_jax as gwm
 from gwm_jax.data.dataset import index
 from gwm_jax.methods.slot_choice import broken_prior
+from gwm_jax.runs.setup import prepare
 
 SMALL = gwm.World("shapes", library=6, objects=3, transitions=1000)
 
 
 def test_howm_generalises_to_new_scenes_on_a_texture_off_the_grid(tmp_path):
     world = gwm.World("rush_hour", library=8, transitions=20_000, background="texture", shift=3)
-    run = gwm.train(world, steps=2000, out=tmp_path)
+    run = gwm.train(world, out=tmp_path)
     assert run.metrics["test"]["mrr_5_steps"][0] > 99.5 > run.metrics["no_change"]["mrr_5_steps"][0]
     assert run.metrics["equivariance"]["slots"][0] < 1e-4
     assert run.metrics["equivariance"]["library"][0] < 0.3
@@ -46,6 +47,21 @@ def test_howm_generalises_to_new_scenes_on_a_texture_off_the_grid(tmp_path):
     np.testing.assert_array_equal(info["state"], goal)
     page = (tmp_path / "report.html").read_text()
     assert all(title in page for title in ("The slots", "The binding", "A rollout"))
+
+
+@pytest.mark.parametrize(
+    ("background", "chosen", "is_format_1", "steps"),
+    [
+        ("black", {}, False, 2000),
+        ("black", {}, True, 3000),
+        ("black", {"collisions": False}, False, 3000),
+        ("changing", {}, False, 3000),
+        ("changing", {"steps": 2000}, False, 2000),
+    ],
+)
+def test_only_exact_slots_with_collisions_get_fewer_steps(background, chosen, is_format_1, steps):
+    with prepare(SMALL.replace(background=background), chosen, is_format_1=is_format_1) as setup:
+        assert setup.record.config["steps"] == steps
 
 
 def test_slots_are_learned_from_motion_where_the_quick_ones_would_fail():
