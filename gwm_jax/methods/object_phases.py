@@ -33,6 +33,7 @@ SEGMENT = 10
 _SHARD_MEGABYTES = 150  # of frames, for each member
 _EPOCHS_PER_SHARD = 4
 _MAX_CACHED_FRAMES = 60_000
+_FEWEST_EPOCHS = 6  # over cached slots, as to encode a frame costs more than several draws of it
 _STATISTICS_FRAMES = 512
 _STILL = 0.05  # of a move's squared change in the slots
 _BLOCKED_WEIGHT = 4.0  # blocked moves are few
@@ -136,8 +137,12 @@ def _main_phase(method: "CswmN", network: ObjectNetwork, problem: Problem) -> Ph
     horizon = min(method.horizon, length)
     starts = [data.segment_starts(rows, length) for rows in train]
     # Frozen slots are small and are computed once. Frames come in shards.
-    room = _MAX_CACHED_FRAMES if network.is_pretrained else frames_within(data, _SHARD_MEGABYTES)
-    room = min(room, method.steps * method.batch_size * (length + 1))
+    draws = method.steps * method.batch_size
+    room = (
+        min(_MAX_CACHED_FRAMES, math.ceil(draws / _FEWEST_EPOCHS))
+        if network.is_pretrained
+        else min(frames_within(data, _SHARD_MEGABYTES), draws * (length + 1))
+    )
     count = min(math.ceil(room / (length + 1)), *map(len, starts))
     extract = jax.jit(
         lambda v, obs: network.apply(v, network.preprocess(obs), method="extract")[:2]

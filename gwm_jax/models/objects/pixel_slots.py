@@ -73,7 +73,8 @@ class PixelSlots(Extractor):
         centre, presence = jax.lax.scan(seed, unexplained, length=self.slots)[1]
         for _ in range(_ROUNDS):
             attention = jax.nn.softmax(_logits(keys, centre, presence), axis=0) * is_foreground
-            centre = attention @ keys.T / (attention.sum(axis=1, keepdims=True) + 1e-6)
+            share = jax.lax.stop_gradient(attention)  # as in EM
+            centre = share @ keys.T / (share.sum(axis=1, keepdims=True) + 1e-6)
         return centre, presence.astype(keys.dtype), attention
 
 
