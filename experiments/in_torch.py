@@ -168,10 +168,11 @@ class SlotModel(nn.Module):
 
     def _collides(self, z: Tensor, step: Tensor, acted: Tensor, weight: Tensor) -> Tensor:
         start, end = acted[:, None] @ z, acted[:, None] @ (z + step)
-        others = self.others(z - end)[..., 0] + ((weight - acted).clip(0, 1) ** 4 + 1e-12).log()
-        return (
-            torch.cat([self.walls(torch.cat([start, end], -1))[:, 0], others], 1).logsumexp(1) - 5
-        )
+        apart = z - end
+        others = self.others(torch.cat([apart, (apart.square().sum(-1, True) + 0.01).log()], -1))
+        others = others[..., 0] + ((weight - acted).clip(0, 1) ** 4 + 1e-12).log()
+        walls = self.walls(torch.cat([start, end], -1))[:, 0, 0]
+        return walls + others.logsumexp(1) * (weight.sum(1) >= 1.5) - 5
 
 
 def matrix_flops(model: nn.Module, batch: tuple[np.ndarray, ...]) -> int:

@@ -51,8 +51,9 @@ _LARGEST = ImageSize(64, 64)
 _LOSSES = {"transition": 1.0, "hinge": 1.0}
 _PLANNER = MPC(horizon=6)
 _MOTION_SLOTS = {"slot_steps": 2500, "slot_batch_size": 16, "slot_learning_rate": 5e-3}
-# Where slots are exact and `Collisions` has the blocked moves, 1,200 learned every world tried.
-_QUICK_STEPS = 2000
+# Where slots are exact and `Collisions` has the blocked moves, about half of these are needed.
+_QUICK_STEPS = 1500
+_FIRST_STEPS = 0.1  # large ones can flatten an axis of the latent for good
 # Steps are the published epochs over 100,000 transitions.
 _PAPER_CSWM = {
     "latent": "R2",
@@ -234,6 +235,10 @@ class Howm(CswmN):
         return (
             min(self.objects, library) if self.encoder.name == "motion_slots" else self.objects + 1
         )
+
+    def _step(self, size: int) -> nn.Module:
+        step = super()._step(size)
+        return step.clone(gain=_FIRST_STEPS) if self._collisions() else step
 
     def _collisions(self) -> dynamics.Collisions | None:
         # It must know which slot is acted on, and slots that stay put between frames.

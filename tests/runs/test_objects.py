@@ -52,11 +52,11 @@ def test_howm_generalises_to_new_scenes_on_a_texture_off_the_grid(tmp_path):
 @pytest.mark.parametrize(
     ("background", "chosen", "is_format_1", "steps"),
     [
-        ("black", {}, False, 2000),
+        ("black", {}, False, 1500),
         ("black", {}, True, 3000),
         ("black", {"collisions": False}, False, 3000),
         ("changing", {}, False, 3000),
-        ("changing", {"steps": 2000}, False, 2000),
+        ("changing", {"steps": 1500}, False, 1500),
     ],
 )
 def test_only_exact_slots_with_collisions_get_fewer_steps(background, chosen, is_format_1, steps):

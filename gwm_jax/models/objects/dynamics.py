@@ -6,7 +6,8 @@ import jax.numpy as jnp
 
 from gwm_jax.models.layers import MLP
 
-_RARE = 5.0  # the log odds against each cause of a block, at first
+_RARE = 5.0  # the log odds against a block, at first
+_TOUCHING = 0.01  # a squared distance below which all are alike
 
 
 def _leaky(x: jax.Array) -> jax.Array:
@@ -31,10 +32,13 @@ class Block(nn.Module):
     width: int
     out: int
     norm: bool
+    out_gain: float = 1.0
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        return nn.Dense(self.out)(_Hidden(self.width, self.norm)(nn.Dense(self.width)(x)))
+        weights = nn.initializers.variance_scaling(self.out_gain**2, "fan_in", "truncated_normal")
+        last = nn.Dense(self.out, kernel_init=weights)
+        return last(_Hidden(self.width, self.norm)(nn.Dense(self.width)(x)))
 
 
 class GraphStep(nn.Module):
@@ -42,12 +46,14 @@ class GraphStep(nn.Module):
 
     Attributes:
         edge_actions: let an edge read its receiver's action, so that it can say "blocked" itself.
+        gain: how large the steps are before training.
     """
 
     width: int
     size: int
     norm: bool
     edge_actions: bool
+    gain: float = 1.0
 
     @nn.compact
     def __call__(self, x: jax.Array, action: jax.Array, weight: jax.Array) -> jax.Array:
@@ -58,7 +64,8 @@ class GraphStep(nn.Module):
         edges = _Hidden(self.width, self.norm)(receiver[:, :, None] + sender[:, None])
         heard = weight[:, None] * (1 - jnp.eye(x.shape[1]))
         message = nn.Dense(self.width)(jnp.einsum("bij,bijw->biw", heard, edges))
-        return Block(self.width, self.size, self.norm)(jnp.concatenate([node, message], axis=-1))
+        update = Block(self.width, self.size, self.norm, self.gain)
+        return update(jnp.concatenate([node, message], axis=-1))
 
 
 class Collisions(nn.Module):
@@ -72,14 +79,18 @@ class Collisions(nn.Module):
     ) -> jax.Array:
         """The logit (B,) of being blocked, from the features before and after the free move."""
         start, end = (jnp.einsum("bs,bsf->bf", acted, each) for each in (x, moved))
+        apart = x - end[:, None]
+        # Given only the offset, it can take thousands of steps to find that nearness matters.
+        log_gap = jnp.log(jnp.sum(jnp.square(apart), axis=-1, keepdims=True) + _TOUCHING)
         # Leaky, as blocked moves are so rare that the first updates would switch ReLUs off.
         walls, others = (
-            MLP((self.width,) * 2, 1, gain=2.0, activation=_leaky)(inputs) - _RARE
-            for inputs in (jnp.hstack([start, end]), x - end[:, None])
+            MLP((self.width,) * 2, 1, gain=2.0, activation=_leaky)(inputs)
+            for inputs in (jnp.hstack([start, end]), jnp.concatenate([apart, log_gap], axis=-1))
         )
-        others = others[..., 0]
-        others += jnp.log(jnp.clip(weight - acted, 0, 1) ** 4 + 1e-12)
-        return jax.nn.logsumexp(jnp.hstack([walls, others]), axis=1)
+        others = others[..., 0] + jnp.log(jnp.clip(weight - acted, 0, 1) ** 4 + 1e-12)
+        is_alone = weight.sum(axis=1) < 1.5
+        # A sum: were the likelier cause to take all, a wall could lose early and never be learned.
+        return walls[:, 0] + jnp.where(is_alone, 0, jax.nn.logsumexp(others, axis=1)) - _RARE
 
 
 class FlatStep(nn.Module):
