@@ -51,8 +51,7 @@ _LARGEST = ImageSize(64, 64)
 _LOSSES = {"transition": 1.0, "hinge": 1.0}
 _PLANNER = MPC(horizon=6)
 _MOTION_SLOTS = {"slot_steps": 2500, "slot_batch_size": 16, "slot_learning_rate": 5e-3}
-# Where slots are exact and `Collisions` has the blocked moves, about half of these are needed.
-_QUICK_STEPS = 1500
+_QUICK_STEPS = 1500  # where slots are exact, and `Collisions` has the blocked moves
 _FIRST_STEPS = 0.1  # large ones can flatten an axis of the latent for good
 # Steps are the published epochs over 100,000 transitions.
 _PAPER_CSWM = {
