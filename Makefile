@@ -9,7 +9,7 @@ demo: .venv/has-envs
 docs: .venv/has-dev
 	$(BIN)/python docs/api.py build/api
 
-# Many tests start a new Python, which would compile the package each time.
+# Many tests start a new Python, so bytecode is kept. pip writes none, as most is never imported.
 unexport PYTHONDONTWRITEBYTECODE
 
 test: lint
@@ -36,5 +36,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/has-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[envs,data,tensorboard,dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[envs,data,tensorboard,dev]'
 	touch $@

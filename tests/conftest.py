@@ -1,3 +1,5 @@
+import gc
+import multiprocessing.forkserver
 import os
 import subprocess
 import sys
@@ -8,8 +10,16 @@ import pytest
 
 import gwm_jax as gwm
 
+# Tests whose programs run so briefly that optimising them would cost more than it saves.
+BRIEF = (
+    *("groups/", "losses/", "metrics/", "models/", "training/", "report/", "test_docstrings"),
+    *("runs/test_train", "runs/test_own_parts", "runs/test_scale", "runs/test_own_data"),
+    *("runs/test_objects.py::test_each_model", "control/test_cost_to_go", "cli/", "test_wheel"),
+)
+
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # as `gwm` does
     jax.config.update("jax_num_cpu_devices", 2)
     # Most of the time goes into compiling, so XLA is asked for less, here and in child processes.
     flags = [
@@ -36,6 +46,31 @@ def private_cache(tmp_path_factory):
             jax.config.update(name, value)
             patch.setenv(name.upper(), str(value))  # for the processes that tests start
         yield
+
+
+@pytest.fixture(autouse=True)
+def unoptimised_if_brief(request, monkeypatch):
+    name = request.node.nodeid.removeprefix("tests/")
+    is_brief = name.startswith(BRIEF) and "tutorial" not in name
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_brief))
+    jax.config.update("jax_disable_most_optimizations", is_brief)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(scope="session")
+def forked():
+    """Starts a function in a process that has already imported the package, which takes seconds."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["gwm_jax.runs.train", "gwm_jax.report.page", "pytest"])
+    multiprocessing.forkserver.ensure_running()  # now, so that it keeps no one test's environment
+
+    def start(function, *arguments):
+        child = context.Process(target=function, args=arguments)
+        child.start()
+        return child
+
+    return start
 
 
 @pytest.fixture(scope="session")

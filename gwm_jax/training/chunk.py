@@ -124,7 +124,8 @@ def _scan_of_updates(phase: Phase, length: int, placement: Placement) -> jax.sta
             return one_device(*arguments)
 
     split, whole = PartitionSpec("members"), PartitionSpec()
-    options = _ON_CPU if jax.default_backend() == "cpu" else {}
+    is_optimised = not jax.config.read("jax_disable_most_optimizations")
+    options = _ON_CPU if is_optimised and jax.default_backend() == "cpu" else {}
     if placement.mesh.shape["batch"] > 1:
         return jax.jit(
             sharing_batches,

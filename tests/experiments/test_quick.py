@@ -1,11 +1,11 @@
 """Each experiment makes its table from a few steps, and does not repeat finished rows."""
 
-import multiprocessing
 import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 from experiments.__main__ import NAMES
@@ -46,18 +46,15 @@ def run(name, out):
 
 
 @pytest.mark.parametrize("name", [n for n in NAMES if n != "peer"])  # all its rows need `bench`
-def test_one_quick_row(tmp_path, name):
-    # Each is forked from a process that has done the importing, which takes as long as a row.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["gwm_jax.runs.train", "gwm_jax.report.page", __name__])
-    child = context.Process(target=as_main, args=(command_line(name, tmp_path),))
-    child.start()
+def test_one_quick_row(tmp_path, forked, name):
+    child = forked(as_main, command_line(name, tmp_path))
     child.join()
     assert child.exitcode == 0
     assert any(f"| {ROWS[name]} | " in table.read_text() for table in tmp_path.glob("*/*.md"))
 
 
 def as_main(arguments):
+    jax.config.update("jax_disable_most_optimizations", True)
     sys.argv = arguments
     runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
 

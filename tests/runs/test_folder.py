@@ -60,23 +60,26 @@ def test_a_newer_format_is_refused(torus_run, tmp_path):
         gwm.load(folder)
 
 
-def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(tmp_path):
+def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(tmp_path, forked):
     script = (
-        "import sys, gwm_jax as gwm, gwm_jax.training.loop as loop; loop.CHECKPOINT_SECONDS = 0.1;"
+        "import gwm_jax as gwm, gwm_jax.training.loop as loop; loop.CHECKPOINT_SECONDS = 0.1;"
         "from gwm_jax.cli import process; process.configure_jax();"
-        "gwm.train(gwm.World('torus', goal=(0, 0)), seeds=2, steps=3000, out=sys.argv[1])"
+        "gwm.train(gwm.World('torus', goal=(0, 0)), seeds=2, steps=3000, out={!r})"
     )
     killed, unbroken = tmp_path / "killed", tmp_path / "unbroken"
-    subprocess.run([sys.executable, "-c", script, unbroken], check=True)
+    subprocess.run([sys.executable, "-c", script.format(str(unbroken))], check=True)
     for moment in ("config.json", "checkpoints/.*.partial*", "checkpoints/[12]???", "model"):
-        with subprocess.Popen([sys.executable, "-c", script, killed]) as process:
-            while not any(killed.glob(moment)) and process.poll() is None:
-                time.sleep(0.001)
-            process.kill()
+        process = forked(exec, script.format(str(killed)), {})
+        while not any(killed.glob(moment)) and process.is_alive():
+            time.sleep(0.001)
+        process.kill()
+        process.join()
         if moment == "config.json":
             with pytest.raises(gwm.InputError, match="has not finished"):
                 gwm.load(killed)
-    subprocess.run([sys.executable, "-c", script, killed], check=True)
+    last = forked(exec, script.format(str(killed)), {})
+    last.join()
+    assert last.exitcode == 0
     for seed in range(2):
         jax.tree.map(
             np.testing.assert_array_equal, gwm.load(killed, seed), gwm.load(unbroken, seed)
