@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test quick lint
+.PHONY: demo docs test suite quick lint
 
 demo: .venv/has-envs
 	$(BIN)/gwm train --env=minigrid --seeds=8 --out=runs/demo
@@ -12,7 +12,10 @@ docs: .venv/has-dev
 # Many tests start a new Python, so bytecode is kept. pip writes none, as most is never imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-test: lint
+test: .venv/has-dev
+	$(MAKE) --no-print-directory --jobs=2 lint suite
+
+suite: .venv/has-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist=worksteal
 
 # Between commits: what trains no model for long, and starts no other process.

@@ -16,6 +16,19 @@ BRIEF = (
     *("runs/test_train", "runs/test_own_parts", "runs/test_scale", "runs/test_own_data"),
     *("runs/test_objects.py::test_each_model", "control/test_cost_to_go", "cli/", "test_wheel"),
 )
+# These start first, or one would end the run alone.
+LONG = ("test_wheel.py", "test_rigid.py", "test_scale.py")
+ALL_CORES = os.sched_getaffinity(0) if sys.platform == "linux" else None
+
+
+def keep_to_own_cores():
+    """Binds this thread, and all that it starts, to its worker's share of the cores.
+
+    XLA's threads spin while they wait for work, which would take time from the other workers.
+    """
+    if ALL_CORES and (name := os.environ.get("PYTEST_XDIST_WORKER")):
+        count = min(int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), len(ALL_CORES))
+        os.sched_setaffinity(0, sorted(ALL_CORES)[int(name.removeprefix("gw")) % count :: count])
 
 
 def pytest_configure(config):
@@ -30,6 +43,12 @@ def pytest_configure(config):
     if jax.__version_info__ < (0, 11):  # a flag that XLA has dropped would be fatal
         flags.append("--xla_cpu_use_fusion_emitters=false")
     os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+    keep_to_own_cores()
+    jax.devices()  # starts XLA's threads
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONG)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,12 +68,16 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def unoptimised_if_brief(request, monkeypatch):
+def set_up_by_length(request, monkeypatch):
+    """Brief tests are not optimised, and get every core so that the package's own threads race."""
     name = request.node.nodeid.removeprefix("tests/")
     is_brief = name.startswith(BRIEF) and "tutorial" not in name
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_brief))
     jax.config.update("jax_disable_most_optimizations", is_brief)
+    if is_brief and ALL_CORES:
+        os.sched_setaffinity(0, ALL_CORES)
     yield
+    keep_to_own_cores()
     jax.config.update("jax_disable_most_optimizations", False)
 
 
