@@ -64,6 +64,7 @@ def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(tmp_path, forked
     script = (
         "import gwm_jax as gwm, gwm_jax.training.loop as loop; loop.CHECKPOINT_SECONDS = 0.1;"
         "from gwm_jax.cli import process; process.configure_jax();"
+        "import jax; jax.config.update('jax_num_cpu_devices', 2);"  # a worker may have one core
         "gwm.train(gwm.World('torus', goal=(0, 0)), seeds=2, steps=3000, out={!r})"
     )
     killed, unbroken = tmp_path / "killed", tmp_path / "unbroken"
