@@ -68,3 +68,17 @@ def test_a_stored_rigid_model_keeps_its_contacts():
     with np.load(VERSION_2 / "tabletop.npz") as stored:
         predicted = model.predict(model.encode(stored["obs"]), stored["action"])
         np.testing.assert_allclose(predicted.pose, stored["pose"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name", ["histogram", "velocity", "particles", "slips", "walls", "scan", "fan"]
+)
+def test_each_kind_of_stored_model_follows_and_predicts_as_it_did(name):
+    model = gwm.load(VERSION_2 / name)
+    with np.load(VERSION_2 / f"{name}.npz") as stored:
+        z, action = stored["filtered"], stored["action"]
+        points, chances = model.outcomes(z[:-1], action)
+        np.testing.assert_allclose(model.filter(stored["obs"], action), z, atol=1e-3)
+        np.testing.assert_allclose(model.predict(z[:-1], action), stored["predicted"], atol=1e-4)
+        np.testing.assert_allclose(points, stored["outcomes"], atol=1e-4)
+        np.testing.assert_allclose(chances, stored["chances"], atol=1e-5)
