@@ -39,6 +39,9 @@ class Scale(LatentGroup):
     def exp(self, step: jax.Array) -> jax.Array:
         return jnp.exp(step)
 
+    def log(self, element: jax.Array) -> jax.Array:
+        return jnp.log(element)
+
     def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
         return self.features(a) - self.features(b)
 
@@ -78,6 +81,10 @@ class Affine(LatentGroup):
     def exp(self, step: jax.Array) -> jax.Array:
         growth, shift = step[..., 0], step[..., 1]
         return jnp.stack([jnp.exp(growth), mean_exp(growth) * shift], axis=-1)
+
+    def log(self, element: jax.Array) -> jax.Array:
+        growth = jnp.log(element[..., 0])
+        return jnp.stack([growth, element[..., 1] / mean_exp(growth)], axis=-1)
 
     def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
         return self.features(a) - self.features(b)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from gwm_jax.groups.numerics import pairwise_squares, safe_sqrt
 
 Metric = Literal["l1", "l2", "squared"]
+_NEWTON_ROUNDS = 16
 
 
 class Group(abc.ABC):
@@ -87,6 +88,32 @@ class LatentGroup(Group):
     @abc.abstractmethod
     def exp(self, step: jax.Array) -> jax.Array:
         """The element (..., size) that a step (..., step_size) stands for."""
+
+    def log(self, element: jax.Array) -> jax.Array:
+        """The shortest step (..., step_size) whose `exp` is this element (..., size).
+
+        By default Newton's method finds it, from no step. A closed form is quicker.
+        """
+
+        def newton(step: jax.Array, wanted: jax.Array) -> jax.Array:
+            def miss(step: jax.Array) -> jax.Array:
+                return self.difference(self.exp(step), wanted)
+
+            return step - jnp.linalg.pinv(jax.lax.stop_gradient(jax.jacfwd(miss)(step))) @ miss(
+                step
+            )
+
+        def of_one(wanted: jax.Array) -> jax.Array:
+            def advance(_: int, step: jax.Array) -> jax.Array:
+                change = newton(step, jax.lax.stop_gradient(wanted)) - step
+                # A full step from far off could leap to another branch.
+                return step + change / jnp.maximum(norm(change, "l2") / (1 + norm(step, "l2")), 1)
+
+            none = jnp.zeros(self.step_size, jnp.result_type(wanted, 0.0))
+            # The last round alone carries the gradient, which is that of the implicit function.
+            return newton(jax.lax.fori_loop(0, _NEWTON_ROUNDS, advance, none), wanted)
+
+        return jnp.vectorize(of_one, signature="(n)->(k)")(element)
 
     def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
         """A vector (..., K) whose norm is the distance between two points."""

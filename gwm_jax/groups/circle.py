@@ -57,6 +57,9 @@ class Circle(LatentGroup):
     def exp(self, step: jax.Array) -> jax.Array:
         return wrap(step, self.period)
 
+    def log(self, element: jax.Array) -> jax.Array:
+        return wrap(element, self.period)
+
     def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
         return wrap(a - b, self.period)
 
@@ -104,6 +107,9 @@ class PlanarCircle(LatentGroup):
 
     def exp(self, step: jax.Array) -> jax.Array:
         return self.circle.features(step)
+
+    def log(self, element: jax.Array) -> jax.Array:
+        return PlanarCircle.coordinates(self, element)
 
     def coordinates(self, point: jax.Array) -> jax.Array:
         is_origin = jnp.all(point == 0, axis=-1, keepdims=True)

@@ -43,3 +43,6 @@ class Euclidean(LatentGroup):
 
     def exp(self, step: jax.Array) -> jax.Array:
         return step
+
+    def log(self, element: jax.Array) -> jax.Array:
+        return element

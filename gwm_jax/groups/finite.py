@@ -109,6 +109,9 @@ class Dihedral(LatentGroup):
     def exp(self, step: jax.Array) -> jax.Array:
         return jnp.stack([Cyclic(self.order).exp(step[..., 0]), Cyclic(2).exp(step[..., 1])], -1)
 
+    def log(self, element: jax.Array) -> jax.Array:
+        return wrap(element)
+
     def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
         return wrap(a - b)
 
@@ -155,6 +158,10 @@ class SmoothDihedral(LatentGroup):
 
     def exp(self, step: jax.Array) -> jax.Array:
         return self.group.features(step.at[..., 1].set(Cyclic(2).exp(step[..., 1])))
+
+    def log(self, element: jax.Array) -> jax.Array:
+        flip = math.pi * (element[..., 2:] < 0)
+        return jnp.concatenate([self._turns.log(element[..., :2]), flip], axis=-1)
 
     def coordinates(self, point: jax.Array) -> jax.Array:
         flip = math.pi * (point[..., 2:] < 0)

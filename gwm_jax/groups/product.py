@@ -68,6 +68,9 @@ class Product(LatentGroup):
     def exp(self, step: jax.Array) -> jax.Array:
         return self._each(lambda f, x: f.exp(x), self._split(step, "step_size"))
 
+    def log(self, element: jax.Array) -> jax.Array:
+        return self._each(lambda f, x: f.log(x), self._split(element))
+
     def move(self, point: jax.Array, step: jax.Array) -> jax.Array:
         steps = self._split(step, "step_size")
         return self._each(lambda f, x, s: f.move(x, s), self._split(point), steps)

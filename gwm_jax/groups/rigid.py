@@ -13,6 +13,9 @@ from gwm_jax.groups.numerics import exp_coefficients, towards_unit, wrap
 
 _ANGLE = Circle()
 _HEADING = PlanarCircle(_ANGLE)
+# Below these, two terms of a series are more accurate in float32 than a quotient.
+_SMALL_SINE = 0.01
+_SMALL_TURN = 0.2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +59,12 @@ class SE2(LatentGroup):
         sine, versine, _ = exp_coefficients(turn**2)
         return _join(_HEADING.compose(_join(sine, turn * versine), step[..., :2]), wrap(turn))
 
+    def log(self, element: jax.Array) -> jax.Array:
+        turn = wrap(element[..., 2:])
+        sine, versine, _ = exp_coefficients(turn**2)
+        unbend = _join(sine / (2 * versine), -turn / 2)
+        return _join(_HEADING.compose(unbend, element[..., :2]), turn)
+
     def difference(self, a: jax.Array, b: jax.Array) -> jax.Array:
         return self.from_raw(a - b)
 
@@ -97,6 +106,9 @@ class PlanarSE2(LatentGroup):
 
     def exp(self, step: jax.Array) -> jax.Array:
         return SE2().features(SE2().exp(step))
+
+    def log(self, element: jax.Array) -> jax.Array:
+        return SE2().log(self.coordinates(element))
 
     def coordinates(self, point: jax.Array) -> jax.Array:
         return _join(point[..., :2], _HEADING.coordinates(point[..., 2:]))
@@ -155,6 +167,15 @@ class SO3(LatentGroup):
         columns = axes + sine[..., None] * once + versine[..., None] * jnp.cross(spin, once)
         return _entries(columns.mT)
 
+    def log(self, element: jax.Array) -> jax.Array:
+        """Through a quaternion, which stays accurate at a half turn."""
+        quaternion = _quaternion(element)
+        cosine, axis = quaternion[..., :1], quaternion[..., 1:]
+        square = jnp.sum(axis**2, axis=-1, keepdims=True)
+        is_small = square < _SMALL_SINE**2
+        sine = jnp.sqrt(jnp.where(is_small, 1.0, square))
+        return 2 * axis * jnp.where(is_small, 1 + square / 6, jnp.arctan2(sine, cosine) / sine)
+
 
 @dataclasses.dataclass(frozen=True)
 class SE3(LatentGroup):
@@ -198,6 +219,15 @@ class SE3(LatentGroup):
         once = jnp.cross(spin, speed)
         return _join(speed + versine * once + rest * jnp.cross(spin, once), SO3().exp(spin))
 
+    def log(self, element: jax.Array) -> jax.Array:
+        place, spin = element[..., :3], SO3().log(element[..., 3:])
+        square = jnp.sum(spin**2, axis=-1, keepdims=True)
+        sine, versine, _ = exp_coefficients(square)
+        is_small = square < _SMALL_TURN**2
+        exact = (1 - sine / (2 * versine)) / jnp.where(is_small, 1.0, square)
+        once, rest = jnp.cross(spin, place), jnp.where(is_small, 1 / 12 + square / 720, exact)
+        return _join(place - once / 2 + rest * jnp.cross(spin, once), spin)
+
 
 def _join(*parts: jax.Array) -> jax.Array:
     return jnp.concatenate(parts, axis=-1)
@@ -209,6 +239,23 @@ def _matrix(entries: jax.Array) -> jax.Array:
 
 def _entries(matrix: jax.Array) -> jax.Array:
     return matrix.reshape(*matrix.shape[:-2], 9)
+
+
+def _quaternion(entries: jax.Array) -> jax.Array:
+    """The unit quaternion (..., 4) of a rotation, with its real part first and not negative."""
+    xx, xy, xz, yx, yy, yz, zx, zy, zz = jnp.split(entries, 9, axis=-1)
+    # Each row is the quaternion times four times one of its entries. The longest is the surest.
+    rows = [
+        _join(1 + xx + yy + zz, zy - yz, xz - zx, yx - xy),
+        _join(zy - yz, 1 + xx - yy - zz, xy + yx, xz + zx),
+        _join(xz - zx, xy + yx, 1 - xx + yy - zz, yz + zy),
+        _join(yx - xy, xz + zx, yz + zy, 1 - xx - yy + zz),
+    ]
+    best, largest = rows[0], rows[0][..., :1]
+    for n, row in enumerate(rows[1:], 1):
+        best = jnp.where(row[..., n, None] > largest, row, best)
+        largest = jnp.maximum(row[..., n, None], largest)
+    return towards_unit(jnp.where(best[..., :1] < 0, -best, best))
 
 
 def _rotated(rotation: jax.Array, vector: jax.Array) -> jax.Array:

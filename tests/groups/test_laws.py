@@ -167,3 +167,49 @@ def test_the_embedded_form_is_the_same_group(spec):
     coordinates = space.coordinates(point)
     assert_same(group, space.coordinates(space.move(point, step)), group.move(coordinates, step))
     np.testing.assert_allclose(space.features(point), group.features(coordinates), atol=1e-5)
+
+
+@every_latent
+def test_log_undoes_exp(group):
+    (element,) = samples(group, 1, (4, 50))
+    step = jax.jit(group.log)(element)
+    assert step.shape == (4, 50, group.step_size)
+    assert_same(group, group.exp(step), element)
+
+
+SMOOTH = ["S1", "R3", "S1xR2", "SE2", "SO3", "SE3", "Scale", "Aff1", "SE2 embedded"]
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_log_gives_back_a_short_step_and_so_has_the_right_gradient(name):
+    group = LATENTS[name]
+    direction = jax.random.normal(jax.random.key(0), (group.step_size,))
+    steps = (
+        direction / jnp.linalg.norm(direction) * jnp.array([0, 1e-4, 0.015, 0.21, 1, 3])[:, None]
+    )
+
+    def there_and_back(step):
+        return group.log(group.exp(step))
+
+    slopes = jax.jit(jax.vmap(jax.jacfwd(there_and_back)))(steps)
+    np.testing.assert_allclose(there_and_back(steps), steps, atol=1e-5)
+    np.testing.assert_allclose(slopes - np.eye(group.step_size), 0, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["SE2", "SO3", "Aff1"])
+def test_a_group_without_a_log_of_its_own_gets_the_same_one(name):
+    group = LATENTS[name]
+    element = group.exp(jax.random.uniform(jax.random.key(0), (50, group.step_size), minval=-1.5))
+
+    def both(log):
+        return jax.jvp(lambda x: log(group.move(element, x)), (0 * step,), (step,))
+
+    step = jnp.ones(group.step_size)
+    found = both(lambda x: groups.LatentGroup.log(group, x))
+    np.testing.assert_allclose(found, both(group.log), atol=1e-3)
+
+
+def test_the_log_of_a_half_turn_is_accurate():
+    half_turn = jnp.array([0.0, 1, 0, 1, 0, 0, 0, 0, -1])  # about the diagonal of x and y
+    step = np.abs(groups.SO3().log(half_turn))
+    np.testing.assert_allclose(step, [np.pi / 2**0.5, np.pi / 2**0.5, 0], atol=1e-6)
