@@ -19,7 +19,7 @@ suite: .venv/has-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist=worksteal
 
 # Between commits: what trains no model for long, and starts no other process.
-QUICK := tests/data tests/losses tests/metrics tests/models tests/training tests/layout \
+QUICK := tests/data tests/losses tests/metrics tests/models tests/training tests/mapping \
 	tests/groups/test_values.py tests/cli tests/runs/test_damage.py \
 	tests/test_docs.py tests/test_formats.py tests/test_guest.py tests/test_public_surface.py
 

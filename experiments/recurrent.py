@@ -12,7 +12,7 @@ import optax
 import gwm_jax as gwm
 from gwm_jax.data.dataset import index
 from gwm_jax.data.formats import ActionFormat
-from gwm_jax.layout import features
+from gwm_jax.mapping import features
 
 _WIDTH, _LENGTH, _RUNS = 128, 32, 4  # so an update reads 128 frames, as one of our sensor's does
 _SIDE = 16  # the cells that pictures are pooled to

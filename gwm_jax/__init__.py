@@ -7,13 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gwm_jax import control, groups, losses, methods, metrics
+    from gwm_jax import control, groups, losses, mapping, methods, metrics
     from gwm_jax.control.planning import planner
     from gwm_jax.data import Transitions, load_data, save_data
-    from gwm_jax.discovery.discover import discover
     from gwm_jax.envs import World
     from gwm_jax.errors import InputError
     from gwm_jax.evaluation.nearest import nearest_frames
+    from gwm_jax.mapping.discover import build_map, discover
     from gwm_jax.models.belief import Belief
     from gwm_jax.models.world_model import WorldModel
     from gwm_jax.runs.agents import run_agent
@@ -29,6 +29,7 @@ __all__ = [
     "Transitions",
     "World",
     "WorldModel",
+    "build_map",
     "control",
     "discover",
     "encode",
@@ -37,6 +38,7 @@ __all__ = [
     "load",
     "load_data",
     "losses",
+    "mapping",
     "methods",
     "metrics",
     "nearest_frames",
@@ -54,7 +56,8 @@ _HOMES = {
     "Transitions": "data",
     "World": "envs",
     "WorldModel": "models.world_model",
-    "discover": "discovery.discover",
+    "build_map": "mapping.discover",
+    "discover": "mapping.discover",
     "encode": "runs.stored",
     "evaluate": "runs.stored",
     "load": "runs.stored",

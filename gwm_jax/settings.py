@@ -57,11 +57,13 @@ TABLE = {
     "steps": Setting("method.steps", 2000),
     "holdout": Setting("holdout.share", 0.1),
     "shared_split": Setting("holdout.is_shared", False),
-    "split": Setting("holdout.kind", "auto", ("auto", "pairs", "episodes", "time", "scenes")),
+    "split": Setting(
+        "holdout.kind", "auto", ("auto", "pairs", "episodes", "time", "tail", "scenes")
+    ),
     "actions": Setting("actions", "auto", ("auto", "discrete", "continuous")),
     "stack": Setting("stack", 1),
     "memory": Setting("method.memory", "off", ("auto", "on", "off")),
-    "belief": Setting("method.belief", "", ("", "histogram", "particles", "velocity")),
+    "belief": Setting("method.belief", "", ("", "histogram", "particles", "velocity", "scans")),
     "slips": Setting("method.slips", 0),
     "candidates": Setting("ranking.candidates", 1000),
     "queries": Setting("ranking.queries", 20_000),

@@ -14,8 +14,8 @@ from gwm_jax.methods import BUILT_IN
 # A package may import only those before it.
 ORDER = [
     *("errors", "files", "progress", "threads", "settings", "groups", "losses", "metrics", "data"),
-    *("envs", "layout", "discovery", "models", "training", "evaluation", "control", "report"),
-    *("methods", "runs", "cli"),
+    *("envs", "blocks", "mapping", "discovery", "models", "training", "evaluation", "control"),
+    *("report", "methods", "runs", "cli"),
 ]
 ONLY = {"groups": set(), "losses": {"groups"}, "metrics": {"groups"}}
 ONLY |= {"data": {"errors", "files", "threads"}}
@@ -48,7 +48,7 @@ def test_only_its_own_package_tests_a_methods_or_a_groups_kind():
     concrete = {*gwm.groups.__all__} - {"Group", "LatentGroup", "Metric", "parse"}
     families = {type(method).__name__ for method in BUILT_IN.values()}
     for path, package in SOURCES.items():
-        forbidden = set() if package in ("groups", "discovery", "layout") else set(concrete)
+        forbidden = set() if package in ("groups", "discovery", "mapping") else set(concrete)
         if package != "methods":
             forbidden |= {*families, *BUILT_IN, "ObjectNetwork", "PraeNetwork", "GroupNetwork"}
         for node in ast.walk(ast.parse(path.read_text())):

@@ -3,8 +3,8 @@ import threading
 import numpy as np
 import pytest
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.threads import in_threads
-from gwm_jax.training.blocks import in_blocks
 
 
 def test_results_keep_their_order_and_few_items_are_drawn_ahead():

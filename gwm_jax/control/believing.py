@@ -20,6 +20,7 @@ from gwm_jax.errors import InputError
 from gwm_jax.evaluation import beliefs
 from gwm_jax.models.belief import Belief
 from gwm_jax.models.memory.histogram import Histogram
+from gwm_jax.models.memory.localiser import Localiser
 from gwm_jax.models.world_model import WorldModel, centred
 
 _MOST_ROWS = 50_000  # that are filtered
@@ -42,6 +43,8 @@ class Pursuit(NamedTuple):
 
 def policy(planner: Planner, model: WorldModel, data: Dataset) -> Policy:
     """The planner's own, over the states that the filter was sure of in the data."""
+    if isinstance(model.network, Localiser):  # whose map is all that a planner needs
+        return Believing(model, planner.policy(beliefs.told(model), data))
     line = Timeline.of(data, np.arange(min(len(data), _MOST_ROWS)))
     found = beliefs.along(model, beliefs.evidence_of(model, data, line), line)
     is_sure = found.confidence >= min(beliefs.SURE, np.median(found.confidence))

@@ -7,17 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.spatial import KDTree
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.control import believing, covering, landmarks, lattice, momentum, sides
 from gwm_jax.control.descent import Descent
 from gwm_jax.control.mdp import MAX_PROTOTYPES
 from gwm_jax.control.mpc import MPC, Sampling
+from gwm_jax.control.navigation import Navigation
 from gwm_jax.control.policy import LatentPolicy, Planner, Policy
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation import beliefs, scoring
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.groups import LatentGroup
+from gwm_jax.mapping.features import farthest_points
+from gwm_jax.models.memory.localiser import Localiser
 from gwm_jax.models.world_model import WorldModel, abstract
-from gwm_jax.training.blocks import in_blocks
 
 _MOST_ACTIONS, _ACTION_CANDIDATES = 27, 5000
 _FINE_ACTIONS, _FINE_SCALES, _FINE_HORIZON = 32, (1.0, 0.4, 0.15), 6
@@ -40,6 +43,8 @@ class CostToGo(Planner):
     def policy(self, model: WorldModel, data: Dataset) -> Policy:
         if beliefs.keeps_belief(model):
             return believing.policy(self, model, data)
+        if isinstance(model.network, Localiser):
+            return _on_floor_plan(model, data)
         latent = abstract(model.network, model.observations, model.actions).latent
         if not isinstance(latent, jax.ShapeDtypeStruct) or latent.ndim != 1:
             return MPC().policy(model, data)
@@ -53,6 +58,17 @@ def on_lattice(model: WorldModel, seen: np.ndarray, records: Dataset | None) -> 
     """The policy of `lattice.build`'s process."""
     search = Descent(model, lattice.build(model, seen, records))
     return LatentPolicy(search, jnp.asarray(model.actions.stored()))
+
+
+def _on_floor_plan(model: WorldModel, data: Dataset) -> Policy:
+    actions = model.actions
+    if actions.is_discrete:
+        tried, stored = np.arange(actions.width), actions.stored()
+    else:
+        fine = _continuous(data.action[:, : actions.width])[2]
+        stored = np.vstack([fine[: 1 + _FINE_ACTIONS // 2], fine[1 + _FINE_ACTIONS :: 8]])
+        tried, stored = actions.canonical(stored), stored.reshape(-1, *actions.shape)
+    return LatentPolicy(Navigation.of(model, tried), jnp.asarray(stored))
 
 
 def _on_covering(model: WorldModel, data: Dataset) -> Policy | None:
@@ -81,7 +97,7 @@ def _continuous(recorded: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     """Each recorded action's kind (N,), a strong action of each kind, and gentler ones."""
     scaled = recorded / np.maximum(recorded.std(axis=0), 1e-12)
     sample = spread(np.arange(len(recorded)), _ACTION_CANDIDATES)
-    rows = sample[covering.farthest_points(scaled[sample], _FINE_ACTIONS)[0]]
+    rows = sample[farthest_points(scaled[sample], _FINE_ACTIONS)[0]]
     kinds = rows[: min(3 ** recorded.shape[1], _MOST_ACTIONS)]
     rest = np.clip(0, recorded.min(axis=0), recorded.max(axis=0))
     fine = np.vstack([rest, *(rest + scale * (recorded[rows] - rest) for scale in _FINE_SCALES)])

@@ -18,6 +18,7 @@ from gwm_jax.control.mdp import MAX_PROTOTYPES, Mdp, Ruler
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.groups import LatentGroup
+from gwm_jax.mapping.features import farthest_points
 from gwm_jax.models.world_model import WorldModel
 
 _CANDIDATES = 50_000  # for prototypes
@@ -41,17 +42,6 @@ class _Steps(NamedTuple):
     end: np.ndarray
     step: np.ndarray  # (N, D) the element that takes the one to the other
     is_jump: np.ndarray
-
-
-def farthest_points(x: np.ndarray, most: int, finest: float = 0.0) -> tuple[np.ndarray, float]:
-    """Rows of `x` (N, F) that cover it, and how far any row then is from one of them."""
-    columns = np.ascontiguousarray(x.T, np.float32)
-    rows, left = [np.square(x - x.mean(axis=0)).sum(axis=1).argmax()], np.full(len(x), np.inf, "f")
-    while True:
-        np.minimum(left, np.square(columns - columns[:, rows[-1], None]).sum(axis=0), out=left)
-        if len(rows) == most or left.max() <= finest**2:
-            return np.array(rows), float(np.sqrt(left.max()))
-        rows.append(left.argmax())
 
 
 def build(

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.control import mdp
 from gwm_jax.control.mdp import Mdp, Ruler
 from gwm_jax.control.policy import successors
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 
 _GROWTH_ROUNDS = 2
 _NEW_POINT = 0.6  # spacings from any other

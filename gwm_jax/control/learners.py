@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.control import ddqn
 from gwm_jax.control.policy import Carry, Observation, Policy
 from gwm_jax.data import scaling
@@ -17,7 +18,6 @@ from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.evaluation import scoring
 from gwm_jax.models import encoders
 from gwm_jax.models.world_model import WorldModel, centred
-from gwm_jax.training.blocks import in_blocks
 from gwm_jax.training.members import Members
 from gwm_jax.training.phase import Inputs, Variables
 from gwm_jax.training.problem import Training

@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 
 _PAIRS, _FEWEST = 20_000, 100
 _SLIGHT, _MOST = 0.15, 0.6  # the share of a step that carries over to the next

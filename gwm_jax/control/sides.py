@@ -12,11 +12,11 @@ import numpy as np
 import scipy.linalg
 from scipy.spatial import KDTree
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.control import covering
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 
 _TRANSITIONS, _WIDEST, _TRIED = 10_000, 512, 8
 _EACH = 10  # the fewest transitions for each feature

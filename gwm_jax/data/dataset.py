@@ -48,7 +48,7 @@ class Dataset:
 
     def revisits_states(self) -> bool:
         """Internal: `states_recur`, of these very rows."""
-        return _states_recur(self.source, self.target, self.frames.shape[0])
+        return states_recur(self.source, self.target, self.frames.shape[0])
 
     def subset(self, rows: np.ndarray) -> "Dataset":
         """Internal: these transitions alone, in order, over the same frames."""
@@ -123,11 +123,12 @@ def index(
         observations=observations or ObservationFormat.infer(data),
         actions=actions,
         fingerprint=fingerprint.hexdigest()[:16],
-        states_recur=_states_recur(source, target, data.frames.shape[0]),
+        states_recur=states_recur(source, target, data.frames.shape[0]),
     )
 
 
-def _states_recur(source: np.ndarray, target: np.ndarray, size: int) -> bool:
+def states_recur(source: np.ndarray, target: np.ndarray, size: int) -> bool:
+    """Whether most moves touch a state that is left, or entered, more than once."""
     moved = source != target  # standing still is not a return to a state
     source, target = source[moved], target[moved]
     repeats = (np.bincount(source, minlength=size) > 1) | (np.bincount(target, minlength=size) > 1)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from gwm_jax.data import precision, spaces
+from gwm_jax.data.increments import are_increments
 from gwm_jax.data.transitions import Transitions
 from gwm_jax.errors import InputError
 
@@ -124,6 +125,7 @@ class ActionFormat:
     shape: tuple[int, ...]
     values: tuple[tuple[float, ...], ...] | None
     dt: float | None = None  # if actions are rates, the median time that a step takes
+    are_increments: bool = False  # the data had times, on which its steps did not depend
 
     @staticmethod
     def looks_discrete(data: Transitions) -> bool:
@@ -140,9 +142,12 @@ class ActionFormat:
         """The format of the data's actions. `kind` may overrule `looks_discrete`."""
         action = data.action
         if kind == "continuous" or (kind == "auto" and not cls.looks_discrete(data)):
-            return cls(
-                action.shape[1:], None, None if data.dt is None else float(np.median(data.dt))
-            )
+            if data.dt is None:
+                return cls(action.shape[1:], None)
+            ends = np.array([data.obs_index, data.next_index])
+            if are_increments(data.frames, ends, action, data.dt):
+                return cls(action.shape[1:], None, are_increments=True)
+            return cls(action.shape[1:], None, float(np.median(data.dt)))
         rows = action.reshape(len(action), -1).astype(np.float64)
         # Sorting by the last column first puts one-hot rows in the order of their labels.
         values = np.unique(rows[:, ::-1], axis=0)[:, ::-1]

@@ -35,7 +35,7 @@ def infer_kind(data: Dataset) -> str:
 def runs_kind(data: Dataset) -> str:
     """The split that keeps long runs of steps whole."""
     has_many = data.episode is not None and len(np.unique(data.episode)) >= _FEW_EPISODES
-    return "episodes" if has_many else "time"
+    return "episodes" if has_many else "tail" if np.sum(~data.continues) < _FEW_EPISODES else "time"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +64,7 @@ def draw_split(
     growing: bool = False,
     keeps_copies: bool = False,
 ) -> Split:
-    """Holds out the share `holdout` of whole pairs, episodes, scenes or blocks of time.
+    """Holds out the share `holdout` of pairs, episodes, scenes, blocks of time or runs' tails.
 
     A held-out transition with a copy among the training rows is in neither part, unless it
     `keeps_copies`: a filter needs whole runs, and to it the same view need not be the same state.
@@ -73,6 +73,8 @@ def draw_split(
     With `growing`, each is held out with that probability instead of in that exact share, so that
     none changes sides when more data is appended.
     """
+    if kind == "tail":
+        return _split(data, _in_tails(data, holdout), keeps_copies)
     unit = _units(data, kind)
     rng = np.random.default_rng(seed)
     for _ in range(1 if growing else _REDRAWS):
@@ -86,7 +88,19 @@ def draw_split(
             f"--holdout={holdout} with --split={kind} leaves none of {len(draws)} to train on. "
             "Lower --holdout, choose another --split, or collect more data."
         )
-    train, held = np.flatnonzero(~is_held[unit]), np.flatnonzero(is_held[unit])
+    return _split(data, is_held[unit], keeps_copies)
+
+
+def _in_tails(data: Dataset, share: float) -> np.ndarray:
+    """(N,) the last `share` of each run, so that no chain of training rows is cut."""
+    run = np.append(0, np.cumsum(~data.continues[:-1]))
+    lengths = np.bincount(run)
+    left = np.cumsum(lengths)[run] - np.arange(len(data))
+    return left <= np.minimum(np.ceil(share * lengths - 1e-9), lengths - 1)[run]
+
+
+def _split(data: Dataset, is_held: np.ndarray, keeps_copies: bool) -> Split:
+    train, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
     is_copy = _have_copies(data, held, train[: 0 if keeps_copies else None])
     return Split(train, held[~is_copy], int(is_copy.sum()))
 

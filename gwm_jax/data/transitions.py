@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from gwm_jax.data import parts
+from gwm_jax.data import parts, scans
 from gwm_jax.data.frames import Frames, finite_rows, is_lazy, not_finite
 from gwm_jax.errors import InputError
 
@@ -189,6 +189,8 @@ def numbers(
             "obs_index and next_index."
         )
     array = parts.gather(name, value) if isinstance(value, Mapping) else np.asarray(value)
+    if name in ("obs", "next_obs", "frames"):
+        array = scans.with_no_return_as_zero(array)
     if array.dtype.names:
         for key, part in parts.fields(array).items():
             numbers(f"{name}/{key}", part, length, per)

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset, padded
 from gwm_jax.data.formats import ObservationFormat
@@ -21,7 +22,6 @@ from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.models.belief import Belief
 from gwm_jax.models.memory.filter import Filter
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 
 SURE = 0.9  # a confidence
 _BLOCK = 256  # steps
@@ -121,7 +121,8 @@ def _scanned(model: WorldModel, belief: Belief, steps: Any, has_points: bool) ->
             lambda: model.call("first_belief", evidence),
             lambda: model.call("next_belief", belief, action, evidence),
         )
-        brief = belief._replace(points=None, weights=None, deviations=None, velocities=None)  # type: ignore[arg-type]
+        large: Any = dict.fromkeys(("points", "weights", "deviations", "velocities"))
+        brief = belief._replace(**large, last_view=())
         return belief, belief if has_points else brief
 
     return jax.lax.scan(advance, belief, steps)

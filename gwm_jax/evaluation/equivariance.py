@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gwm_jax import metrics
+from gwm_jax.blocks import jit_for_one_use
 from gwm_jax.envs.sprites import Painted
 from gwm_jax.evaluation import scoring
 from gwm_jax.evaluation.geometry import spread
@@ -17,7 +18,6 @@ from gwm_jax.groups import Permutations
 from gwm_jax.models.objects.latents import SlotLatent
 from gwm_jax.models.objects.network import ObjectNetwork
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import jit_for_one_use
 from gwm_jax.training.checkpoints import json_numbers
 
 _SAMPLE = 256

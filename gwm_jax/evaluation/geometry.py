@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation import scoring
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 from gwm_jax.training.checkpoints import json_numbers
 
 _SAMPLE = 10_000

@@ -6,6 +6,7 @@ import math
 import jax
 import numpy as np
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset, index
 from gwm_jax.data.stacking import stack_frames
@@ -14,7 +15,6 @@ from gwm_jax.evaluation import scoring
 from gwm_jax.groups import LatentGroup
 from gwm_jax.models.network import Latent
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 
 
 def nearest_frames(model: WorldModel, data: Transitions, z: Latent, count: int = 1) -> np.ndarray:

@@ -5,15 +5,15 @@ import functools
 
 import numpy as np
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation import rollouts, scoring
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.evaluation.nearest import nearest
 from gwm_jax.evaluation.trained import Metrics, Trained
-from gwm_jax.layout import slips
+from gwm_jax.mapping import slips
 from gwm_jax.models.slipping import Slipping
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 
 _UNFORESEEN = 1e-3  # the chance that is spread over all states, so that a miss costs a finite sum
 

@@ -5,6 +5,7 @@ import functools
 import jax
 import numpy as np
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation import scoring
 from gwm_jax.evaluation.geometry import spread
@@ -12,7 +13,6 @@ from gwm_jax.evaluation.trained import Metrics
 from gwm_jax.groups import LatentGroup
 from gwm_jax.models.network import Latent
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 
 HORIZONS = (1, 2, 4, 8)
 _WALKS = 256

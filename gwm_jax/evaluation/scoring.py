@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 from gwm_jax import metrics
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.groups import LatentGroup
 from gwm_jax.models.network import Latent
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 
 
 def take(latents: Latent, rows: object) -> Latent:

@@ -6,6 +6,7 @@ import math
 import jax
 import numpy as np
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.thumbnails import flat_thumbnails
 from gwm_jax.evaluation import scoring
@@ -13,7 +14,6 @@ from gwm_jax.evaluation.geometry import spread
 from gwm_jax.evaluation.trained import Metrics
 from gwm_jax.groups import LatentGroup
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 
 _SAMPLE, _FEWEST, _COUNTED = 768, 100, 20_000  # rows
 _TRIMMED = 0.1  # the share of steps that may meet a wall

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from gwm_jax.groups.numerics import pairwise_squares, safe_sqrt
 
 Metric = Literal["l1", "l2", "squared"]
-_NEWTON_ROUNDS = 16
+_NEWTON_ROUNDS = 24
+_NEWTON_TOLERANCE = 1e-3  # of a step's length. The last round squares it.
 
 
 class Group(abc.ABC):
@@ -95,23 +96,29 @@ class LatentGroup(Group):
         By default Newton's method finds it, from no step. A closed form is quicker.
         """
 
-        def newton(step: jax.Array, wanted: jax.Array) -> jax.Array:
+        def correction(step: jax.Array, wanted: jax.Array) -> jax.Array:
             def miss(step: jax.Array) -> jax.Array:
                 return self.difference(self.exp(step), wanted)
 
-            return step - jnp.linalg.pinv(jax.lax.stop_gradient(jax.jacfwd(miss)(step))) @ miss(
-                step
-            )
+            slope = jax.lax.stop_gradient(jax.jacfwd(miss)(step))
+            return -jnp.linalg.solve(slope.T @ slope, slope.T @ miss(step))
 
         def of_one(wanted: jax.Array) -> jax.Array:
-            def advance(_: int, step: jax.Array) -> jax.Array:
-                change = newton(step, jax.lax.stop_gradient(wanted)) - step
+            def advance(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+                step, _, rounds = state
+                change = correction(step, jax.lax.stop_gradient(wanted))
+                size = norm(change, "l2") / (1 + norm(step, "l2"))
                 # A full step from far off could leap to another branch.
-                return step + change / jnp.maximum(norm(change, "l2") / (1 + norm(step, "l2")), 1)
+                return step + change / jnp.maximum(size, 1), size, rounds + 1
 
             none = jnp.zeros(self.step_size, jnp.result_type(wanted, 0.0))
-            # The last round alone carries the gradient, which is that of the implicit function.
-            return newton(jax.lax.fori_loop(0, _NEWTON_ROUNDS, advance, none), wanted)
+            step = jax.lax.while_loop(
+                lambda state: (state[1] > _NEWTON_TOLERANCE) & (state[2] < _NEWTON_ROUNDS),
+                advance,
+                (none, none[0] + 1, jnp.array(0)),
+            )[0]
+            # One more round carries the gradient, which is that of the implicit function.
+            return step + correction(step, wanted)
 
         return jnp.vectorize(of_one, signature="(n)->(k)")(element)
 

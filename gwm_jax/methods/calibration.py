@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.timeline import Timeline
 from gwm_jax.evaluation import beliefs, scoring
@@ -16,7 +17,6 @@ from gwm_jax.evaluation.geometry import spread
 from gwm_jax.models.belief import Belief
 from gwm_jax.models.memory.particles import Particles
 from gwm_jax.models.world_model import WorldModel
-from gwm_jax.training.blocks import in_blocks
 from gwm_jax.training.members import Members, of_member
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 
@@ -30,10 +30,7 @@ _HELD = 0.93
 def phase(
     network: Particles, members: Members, table: Dataset, rows: np.ndarray, poses: np.ndarray
 ) -> Phase:
-    """One step, which sets the "calibration" collection.
-
-    `poses` (N, C, D) is where each row begins, in any of its place's copies.
-    """
+    """One step, which sets the "calibration" collection. Each row begins at its `poses` (N, D)."""
     line = Timeline.of(table, rows)
 
     def inputs(variables: Variables, _: int) -> Inputs:
@@ -71,8 +68,8 @@ def _best(
     for power in np.array(_POWERS, np.float32):
         own = _with(model, power=power)
         found = scoring.take(beliefs.along(own, evidence, line, True), at)
-        gap = network.chart.wrapped(found.z[:, None, : poses.shape[2]] - poses) / extent
-        tries.append((np.linalg.norm(gap, axis=2).min(axis=1).mean(), own, found))
+        gap = network.chart.wrapped(found.z[:, : poses.shape[1]] - poses) / extent
+        tries.append((np.linalg.norm(gap, axis=1).mean(), own, found))
     error, model, found = min(tries, key=lambda each: each[0])
     found, poses = scoring.take((found, poses), spread(np.arange(len(at)), _SAMPLE))
 
@@ -92,5 +89,6 @@ def _with(model: WorldModel, **values: np.float32) -> WorldModel:
 
 @jax.jit
 def _levels(model: WorldModel, found: Belief, poses: jax.Array) -> jax.Array:
-    each = jax.vmap(functools.partial(model.call, "credible_level"), (None, 0))
-    return jax.lax.map(lambda pair: each(*pair).min(), (found, jnp.asarray(poses)))
+    return jax.lax.map(
+        lambda pair: model.call("credible_level", *pair), (found, jnp.asarray(poses))
+    )

@@ -14,15 +14,16 @@ from gwm_jax.data import scaling
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.timeline import Timeline
 from gwm_jax.evaluation import beliefs
-from gwm_jax.layout.linear.circles import action_gain
-from gwm_jax.layout.memory.frame import Path, principal
-from gwm_jax.layout.memory.grid import Grid
-from gwm_jax.methods import calibration
+from gwm_jax.mapping.linear.circles import action_gain
+from gwm_jax.mapping.memory.frame import Path, principal
+from gwm_jax.mapping.memory.grid import Grid
+from gwm_jax.methods import calibration, localising
 from gwm_jax.methods.heads import heads_phase
 from gwm_jax.methods.memory_survey import Survey
 from gwm_jax.models.encoders import ScanEncoder
 from gwm_jax.models.memory.filter import Filter
 from gwm_jax.models.memory.histogram import KEY_SIZE, Histogram
+from gwm_jax.models.memory.localiser import Localiser
 from gwm_jax.models.memory.particles import Particles
 from gwm_jax.training.devices import over_devices
 from gwm_jax.training.members import Members
@@ -58,19 +59,25 @@ def training(method: "GroupMethod", network: Filter, problem: Problem, found: Su
     if isinstance(network, Histogram) and isinstance(found.poses, Grid):
         cell = found.poses.cell
         states, is_placed = pose[cell], cell >= 0
-        constants = {"cells": _cells(found.table, found.poses, pose)}
+        constants: dict[str, Any] = {"cells": _cells(found.table, found.poses, pose)}
         phases = [_mishaps_phase(method, network, problem.members, line, found.poses)]
+    elif isinstance(network, Localiser) and isinstance(found.poses, Path) and found.mapped:
+        states, is_placed = pose, found.poses.is_placed
+        graph = found.mapped.placed(found.mapped.best)[0]
+        constants = {**localising.constants(graph, network.side)}
+        phases = [_solved_phase(problem.members, found.mapped.best.score)]
     else:
         assert isinstance(network, Particles) and isinstance(found.poses, Path)
         states, constants, phases = _particles(method, network, problem, found, found.poses, pose)
         is_placed = found.poses.is_placed
     features = np.asarray(network.states.features(states[is_placed]))
     constants["rescale_state"] = _standard(features)
-    if not network.actions.is_discrete:
+    if "rescale_action" in variables["constants"]:
         gain = action_gain(network.actions.amounts(line.action))
         constants["rescale_action"] = {"centre": 0 * gain, "gain": gain}
     constants = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), constants)
     members = problem.members
+    variables.setdefault("params", {})
     variables["constants"] |= members.stack([constants] * len(members.seed_numbers))
     if network.heads:
         known = beliefs.of_states(problem.data, line, states)
@@ -119,6 +126,14 @@ def _mishaps_phase(
     )
 
 
+def _solved_phase(members: Members, score: float) -> Phase:
+    """Nothing is left to train. Its one step logs what the map leaves unexplained."""
+    left, rows = np.float32(1 - score), np.arange(1)
+    return _phase(
+        "main", "", 1, optax.set_to_zero(), members, left, rows, 1, lambda *x: Outcome(x[2].shared)
+    )
+
+
 def _particles(
     method: "GroupMethod",
     network: Particles,
@@ -154,17 +169,10 @@ def _particles(
         "has_body": has_body,
     }
     kept = np.flatnonzero(is_kept[line.before] & is_whole)
-    copies = [pose] if path.twin is None else [pose, path.frame.in_latent(network.poses, path.twin)]
-    each = [moves._replace(pose=copy[line.before]) for copy in copies]
-    moves = jax.tree.map(lambda *parts: np.concatenate(parts), *each)
     phases = [
-        _motion_phase(
-            method, network, members, moves, np.flatnonzero(np.tile(is_whole, len(copies)))
-        ),
-        _sensor_phase(method, network, members, found, np.stack(copies), path.is_placed & ~is_kept),
-        calibration.phase(
-            network, members, table, line.rows[kept], np.stack(copies, 1)[line.before[kept]]
-        ),
+        _motion_phase(method, network, members, moves, np.flatnonzero(is_whole)),
+        _sensor_phase(method, network, members, found, pose, path.is_placed & ~is_kept),
+        calibration.phase(network, members, table, line.rows[kept], pose[line.before[kept]]),
     ]
     return np.hstack([pose, velocity[:, : network.velocity_size]]), constants, phases
 
@@ -194,11 +202,11 @@ def _sensor_phase(
     poses: np.ndarray,
     is_taught: np.ndarray,
 ) -> Phase:
-    """`poses` (C, S, D) has each step's in every copy of its place."""
+    """`poses` (S, D) has each step's."""
 
     def loss(variables: Variables, steps: jax.Array, inputs: Inputs, done: jax.Array) -> Outcome:
         frames, frame, poses = inputs.shared
-        pose = poses[np.arange(len(steps)) % len(poses), steps]
+        pose = poses[steps]
         # Narrow modes would settle on the easy views, and give up on the rest.
         blur = _BLUR * jnp.maximum(1 - done / _SHARPENED, 0) ** 2
         given, rngs = (

@@ -11,7 +11,7 @@ from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.data.splits import infer_kind
 from gwm_jax.errors import InputError
 from gwm_jax.groups.product import factors_of
-from gwm_jax.layout.slips import Slips, move_format
+from gwm_jax.mapping.slips import Slips, move_format
 from gwm_jax.methods import filter_phases, group_phases
 from gwm_jax.methods.base import Method, latent_group
 from gwm_jax.methods.heads import HEADS
@@ -22,6 +22,7 @@ from gwm_jax.models import walls
 from gwm_jax.models.encoders import SCAN_ENCODERS, Encoder, ImageSize
 from gwm_jax.models.group_network import GroupNetwork, Step
 from gwm_jax.models.memory.histogram import Histogram
+from gwm_jax.models.memory.localiser import Localiser
 from gwm_jax.models.memory.particles import Particles
 from gwm_jax.models.network import Network
 from gwm_jax.models.slipping import Slipping
@@ -164,6 +165,8 @@ class GroupMethod(Method):
             shared = group, preprocess, actions, heads, False
             if self.belief == "histogram":
                 return Histogram(*shared, self.map_size)
+            if self.belief == "scans":
+                return Localiser(*shared, self.map_size)
             has_velocity = self.belief == "velocity"
             return Particles(*shared, encoder, self.precision, self.step_width, has_velocity)
         kind: Any = GroupNetwork

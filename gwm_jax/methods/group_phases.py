@@ -15,8 +15,8 @@ from jax.flatten_util import ravel_pytree
 from gwm_jax import groups, losses
 from gwm_jax.data.dataset import Dataset, preprocessed_copy
 from gwm_jax.errors import InputError
-from gwm_jax.layout.slips import Slips
-from gwm_jax.layout.spectral_init import Layout
+from gwm_jax.mapping.slips import Slips
+from gwm_jax.mapping.spectral_init import Layout
 from gwm_jax.methods import spectral_phase, windows
 from gwm_jax.methods.heads import HEADS, heads_phase
 from gwm_jax.methods.memory_survey import Survey

@@ -9,9 +9,9 @@ import numpy as np
 import optax
 
 from gwm_jax import losses
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.models.network import Network
-from gwm_jax.training.blocks import in_blocks
 from gwm_jax.training.members import Members, of_member
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 from gwm_jax.training.problem import Round

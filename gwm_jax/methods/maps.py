@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gwm_jax.layout.spectral_init import Layout
+from gwm_jax.mapping.spectral_init import Layout
 from gwm_jax.models import walls
 from gwm_jax.models.group_network import GroupNetwork
 from gwm_jax.training.phase import Variables

@@ -6,10 +6,12 @@ import numpy as np
 
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.timeline import Timeline
-from gwm_jax.layout import copies, slips
-from gwm_jax.layout.memory import grid, inertia, unfolding
-from gwm_jax.layout.memory.frame import Path
-from gwm_jax.layout.memory.grid import Grid
+from gwm_jax.groups import LatentGroup
+from gwm_jax.mapping import choice, slips
+from gwm_jax.mapping.choice import Mapped
+from gwm_jax.mapping.memory import grid, inertia
+from gwm_jax.mapping.memory.frame import Path, has_poses
+from gwm_jax.mapping.memory.grid import Grid
 
 _HIDDEN = 0.5  # see `inertia.hidden_share`
 _ASKED = "It was asked for."
@@ -21,7 +23,7 @@ class Survey(NamedTuple):
     reason: str
     table: Dataset  # preprocessed
     line: Timeline
-    loops: copies.Loops | None = None  # if they close with each view as a state
+    mapped: Mapped | None = None  # with each view as a state
     belief: str = ""  # the kind that is needed, if any
     poses: Grid | Path | None = None
 
@@ -40,38 +42,41 @@ def of_recurring(table: Dataset, rows: np.ndarray, is_forced: bool) -> Survey:
         )
         return Survey(reason, table, line, belief="histogram", poses=cells)
     if is_forced and not cells and slips.random_share(table) < slips.RANDOM:
-        loops = copies.closed(table, rows)
-        if loops and loops.closed.graph.size <= grid.MOST_CELLS:
-            cells = grid.of_closure(loops.closed, line, width)
+        mapped = choice.of_rows(table, rows)
+        if mapped and has_poses(mapped) and mapped.graph.size <= grid.MOST_CELLS:
+            cells = grid.of_map(mapped, line, width)
     if is_forced and cells:
         return Survey(_ASKED, table, line, belief="histogram", poses=cells)
     reason = f"The log fits no grid of up to {grid.MOST_CELLS:,} states in which views recur."
     return Survey(reason, table, line)
 
 
-def of_continuous(table: Dataset, rows: np.ndarray, is_forced: bool) -> Survey:
-    line = Timeline.of(table, rows)
-    found = Survey("", table, line, copies.closed(table, rows))
-    closed = found.loops.closed if found.loops else None
-    if closed and closed.graph.is_lattice:
+def of_continuous(
+    table: Dataset,
+    rows: np.ndarray,
+    is_forced: bool,
+    group: LatentGroup | None,
+    follows_scans: bool,
+) -> Survey:
+    """`group` is the latent, if one is named. Without `follows_scans`, an encoder reads those."""
+    line, mapped = Timeline.of(table, rows), choice.of_rows(table, rows, group)
+    found = Survey("", table, line, mapped)
+    if mapped is None:
+        return found._replace(reason="The observation hardly ever changes.")
+    if mapped.graph.is_lattice:
         return found._replace(reason="Each observation is a noisy copy of one state.")
+    if mapped.best.proposer == "scans" and follows_scans:
+        reason = "The observations are range scans, which are followed on their map."
+        return found._replace(reason=reason, belief="scans", poses=Path.of(mapped, line))
     share = inertia.hidden_share(table, line)
     reason = f"The step before explains {max(share, 0):.0%} of an observation's change"
-    if share > _HIDDEN and (path := inertia.path(table, line, closed)):
+    if share > _HIDDEN and (path := inertia.path(table, line, mapped)):
         return found._replace(
             reason=f"{reason}, so speeds are hidden.", belief="velocity", poses=path
         )
-    if unfolded := unfolding.path(table, line, closed):
-        path, reason = unfolded
-        return found._replace(reason=reason, belief="particles", poses=path)
-    if is_forced and closed:
-        path = Path.of_closure(closed, line)
-        return found._replace(reason=_ASKED, belief="particles", poses=path)
-    if is_forced and (path := inertia.path(table, line, closed)):
+    if is_forced and has_poses(mapped):
+        return found._replace(reason=_ASKED, belief="particles", poses=Path.of(mapped, line))
+    if is_forced and (path := inertia.path(table, line, mapped)):
         return found._replace(reason=_ASKED, belief="velocity", poses=path)
-    ending = (
-        "but no coordinate accelerates with the actions"
-        if share > _HIDDEN
-        else ("and no view was found to recur elsewhere")
-    )
-    return found._replace(reason=f"{reason}, {ending}.")
+    ending = ", but no coordinate accelerates with the actions" * (share > _HIDDEN)
+    return found._replace(reason=f"{reason}{ending}.")

@@ -11,6 +11,7 @@ import numpy as np
 import optax
 
 from gwm_jax import losses
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data import scaling
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.errors import InputError
@@ -20,7 +21,6 @@ from gwm_jax.methods.objective import Objective
 from gwm_jax.methods.segments import Segments, Windows, frames_within, read_segments
 from gwm_jax.models.objects.binding import SlotsChoose
 from gwm_jax.models.objects.network import ObjectNetwork
-from gwm_jax.training.blocks import in_blocks
 from gwm_jax.training.devices import over_devices
 from gwm_jax.training.members import of_member
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables

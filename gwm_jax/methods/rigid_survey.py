@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import scipy.spatial
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.data import scaling
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ObservationFormat
@@ -20,7 +21,6 @@ from gwm_jax.groups.bodies import CLEAR, Bodies, Body, Poses
 from gwm_jax.models.encoders import Preprocess
 from gwm_jax.models.rigid.gaps import POSTS
 from gwm_jax.models.rigid.network import Camera
-from gwm_jax.training.blocks import in_blocks
 from gwm_jax.training.phase import Variables
 
 MAX_BODIES, MAX_SWAPS = 6, 24

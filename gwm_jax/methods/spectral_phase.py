@@ -16,10 +16,10 @@ from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ActionFormat
 from gwm_jax.errors import InputError
 from gwm_jax.groups import LatentGroup
-from gwm_jax.layout import copies, spectral_init
-from gwm_jax.layout.linear.circles import action_gain
-from gwm_jax.layout.modes import EXACT
-from gwm_jax.layout.spectral_init import Layout
+from gwm_jax.mapping import choice, spectral_init
+from gwm_jax.mapping.linear.circles import action_gain
+from gwm_jax.mapping.modes import EXACT
+from gwm_jax.mapping.spectral_init import Layout
 from gwm_jax.methods import maps
 from gwm_jax.methods.memory_survey import Survey
 from gwm_jax.models.encoders import ScanEncoder
@@ -109,18 +109,16 @@ class SpectralInit:
         if not self.steps:
             return [blank] * len(train)
 
-        is_embedded = network.space == group.embedded()
-        closes = self.loop_closure and is_embedded and spectral_init.can_close(group)
+        closes = self.loop_closure and network.space == group.embedded()
 
         def find(rows: np.ndarray) -> Layout:
-            given = group, table, rows, moves, self.read_rings
-            loops = closes and (
-                survey.loops if survey and survey.is_of(rows) else copies.closed(table, rows)
-            )
-            if loops and (closed := spectral_init.by_closure(loops, *given, self.unrolls)):
+            mapped = survey.mapped if survey and survey.is_of(rows) and closes else None
+            mapped = mapped or (choice.of_rows(table, rows, group) if closes else None)
+            given = rows, moves, self.read_rings
+            if mapped and (closed := spectral_init.by_map(mapped, group, *given, self.unrolls)):
                 fits = closed.attempts and len(closed.attempts.start) <= network.map_size
                 return closed if fits else closed._replace(attempts=None)
-            return spectral_init.by_linear_search(*given) if wanted else blank
+            return spectral_init.by_linear_search(group, table, *given) if wanted else blank
 
         distinct = {rows.tobytes(): rows for rows in train}  # a sweep's seeds share their splits
         found = {key: find(rows) for key, rows in distinct.items()}

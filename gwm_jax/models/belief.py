@@ -22,6 +22,7 @@ class Belief(NamedTuple):
         surprise: (...,) in nats, how much less likely the last observation was than if nothing had
             been known. It is negative while the model knows where it is.
         steps: (...,) the updates so far.
+        last_view: what a filter of range scans keeps of the last one.
 
     Example:
         >>> import gwm_jax as gwm
@@ -41,6 +42,7 @@ class Belief(NamedTuple):
     spread: jax.Array
     surprise: jax.Array
     steps: jax.Array
+    last_view: Any = ()
 
     @classmethod
     def _sure(cls, z: Any, steps: jax.Array | int) -> Self:

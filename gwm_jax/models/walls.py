@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gwm_jax.layout.spectral_init import LATTICE_STRIDE, Layout
+from gwm_jax.mapping.spectral_init import LATTICE_STRIDE, Layout
 
 MOST_MOVES = 4096
 # Squared distances. Two cells lie a stride apart, and the middles of two edges 0.7 of one.

@@ -63,7 +63,7 @@ class WorldModel:
             z: (..., D).
             action: (...,) or (..., A), as the data stored it.
             dt: (...,) how long the action is held, if the data had times. By default, its median
-                step.
+                step. It has no effect if the data's actions were increments, and not rates.
 
         Raises:
             InputError: if the shapes do not fit, or the data never had the action. Under jit, such
@@ -217,7 +217,7 @@ class WorldModel:
             is_known, share = jnp.broadcast_arrays(is_known, share)
             canonical = jnp.broadcast_to(canonical, (*share.shape, self.actions.width))
             canonical = jnp.concatenate([canonical, share[..., None]], axis=-1)
-        elif dt is not None:
+        elif dt is not None and not self.actions.are_increments:
             raise InputError("dt is for a model of continuous actions, trained on data with times.")
         if leading not in (None, is_known.shape):
             raise InputError(

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
+from gwm_jax.blocks import in_blocks
 from gwm_jax.control import scoring
 from gwm_jax.control.batches import as_parts, stacked
 from gwm_jax.control.policy import Policy
@@ -18,7 +19,6 @@ from gwm_jax.models.world_model import WorldModel
 from gwm_jax.report import latent
 from gwm_jax.report.object_pictures import as_picture
 from gwm_jax.report.picture import gif
-from gwm_jax.training.blocks import in_blocks
 
 _MOST_FRAMES, _MAPPED, _OBJECTS = 24, 4000, 5
 _OWN, _RANDOM, _GOAL, _NO_WAY = "#1f3a5f", "#d62728", "#e6a700", "#c8c8c8"

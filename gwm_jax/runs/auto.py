@@ -1,4 +1,4 @@
-"""`latent="auto"`: what the loops show, or else short trials of what discovery suggests."""
+"""`latent="auto"`: what the map shows, or else short trials of what discovery suggests."""
 
 import logging
 
@@ -6,10 +6,12 @@ import numpy as np
 
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.splits import draw_split
-from gwm_jax.discovery import discover, findings
 from gwm_jax.evaluation import scores
 from gwm_jax.evaluation.trained import Metrics, Trained
-from gwm_jax.layout.closure import Closure
+from gwm_jax.mapping import findings
+from gwm_jax.mapping.candidate import spec
+from gwm_jax.mapping.choice import Mapped
+from gwm_jax.mapping.memory.frame import has_poses
 from gwm_jax.methods.heads import HEADS
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.runs.own_parts import OwnParts
@@ -27,17 +29,17 @@ _MARGIN = 3.0
 
 
 def choose(
-    data: Dataset, asked: Settings, chosen: Flat, own: OwnParts, closed: Closure | None
-) -> tuple[Metrics, Closure | None]:
-    """What `discover` finds in training `data`, any candidates' scores, and the one "chosen"."""
-    found, closed = discover.in_dataset(data, closed)
+    data: Dataset, asked: Settings, chosen: Flat, own: OwnParts, mapped: Mapped | None
+) -> Metrics:
+    """What the map of the training `data` shows, any trials' scores, and the latent "chosen"."""
+    found = findings.of(mapped)
     _LOG.info("Discovery: %s, %s. %s", found["verdict"], found["latent"], found["reason"])
-    if closed:
-        return found | {"candidates": [], "chosen": found["latent"]}, closed
+    if mapped and (has_poses(mapped) or not mapped.best.is_planar):
+        return found | {"candidates": [], "chosen": found["latent"]}
     count, free = len(found["circles"]), found["free_dimensions"]
-    specs = [findings.spec(count, free + more) for more in (0, 1, 3)]
-    specs += [findings.spec(0, 2 * count + free)] * (count > 0)
-    candidates = [_trial(data, spec, asked, chosen, own) for spec in specs]
+    specs = [spec(count, free + more) for more in (0, 1, 3)]
+    specs += [spec(0, 2 * count + free)] * (count > 0)
+    candidates = [_trial(data, each, asked, chosen, own) for each in specs]
     best = candidates[0]
     for candidate in candidates:
         _LOG.info("  %(latent)s: validation MRR %(mrr).1f", candidate)
@@ -45,12 +47,12 @@ def choose(
         margin = np.clip((100 - best["mrr"]) / 2, 1, _MARGIN)
         best = candidate if candidate["mrr"] > best["mrr"] + margin else best
     _LOG.info("Latent: %s. All seeds share the split that chose it.", best["latent"])
-    return found | {"candidates": candidates, "chosen": best["latent"]}, None
+    return found | {"candidates": candidates, "chosen": best["latent"]}
 
 
-def _trial(data: Dataset, spec: str, asked: Settings, chosen: Flat, own: OwnParts) -> Metrics:
+def _trial(data: Dataset, latent: str, asked: Settings, chosen: Flat, own: OwnParts) -> Metrics:
     """Trains on most of `data`, and scores the rest."""
-    chosen = {**chosen, "latent": spec, "sweep": {}}
+    chosen = {**chosen, "latent": latent, "sweep": {}}
     settings = resolve(asked.changed(chosen), data, chosen)
     flat = settings.flat()
     losses = {name: weight for name, weight in flat["losses"].items() if name not in HEADS}
@@ -66,7 +68,7 @@ def _trial(data: Dataset, spec: str, asked: Settings, chosen: Flat, own: OwnPart
     trained = Trained(models, members.seed_numbers, splits, kind, settings.ranking, data)
     ranking, _ = scores.ranking(trained, trained.scored, "test")
     return {
-        "latent": spec,
+        "latent": latent,
         "mrr": float(np.mean(ranking["mrr"])),
         "candidates": ranking["candidates"],
     }

@@ -50,7 +50,10 @@ class Record:
 
     def differences(self, there: Self) -> list[str]:
         """How the run that is stored `there` is not this one."""
-        ours, theirs = ({"the data's fingerprint": r.data, **r.config} for r in (self, there))
+        ours, theirs = (
+            {"the data's fingerprint": r.data, "the rates' usual step": r.actions.dt, **r.config}
+            for r in (self, there)
+        )
         found = _differences(ours, theirs)
         for name in {**self.plugins, **there.plugins}:
             # Format 1 has only descriptions.

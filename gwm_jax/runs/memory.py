@@ -9,13 +9,16 @@ import numpy as np
 
 from gwm_jax.data.dataset import Dataset, preprocessed_copy
 from gwm_jax.data.splits import runs_kind
-from gwm_jax.discovery import findings
+from gwm_jax.data.timeline import Timeline
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.trained import Metrics
-from gwm_jax.layout import slips
-from gwm_jax.layout.closure import Closure
-from gwm_jax.layout.memory.frame import efforts
-from gwm_jax.layout.memory.grid import Grid
+from gwm_jax.groups import SE2
+from gwm_jax.mapping import choice, discover, findings, slips
+from gwm_jax.mapping.candidate import Candidate
+from gwm_jax.mapping.choice import Mapped
+from gwm_jax.mapping.memory.frame import efforts
+from gwm_jax.mapping.memory.grid import Grid
+from gwm_jax.mapping.scans import floor_plan
 from gwm_jax.methods import memory_survey
 from gwm_jax.methods.base import latent_group
 from gwm_jax.methods.group import GroupMethod
@@ -60,16 +63,21 @@ def decide(settings: Settings, data: Dataset, chosen: Flat) -> Decision:
     return decision
 
 
-def known(settings: Settings, data: Dataset) -> tuple[Dataset, Closure | None]:
-    """The first seed's training rows, and their loop closure if the survey has solved it.
+def mapped(settings: Settings, data: Dataset) -> tuple[Settings, Dataset, Mapped | None]:
+    """The first seed's training rows and their map, which the settings then carry to training.
 
     Where actions slip, the rows have the moves that were made.
     """
-    if isinstance(found := getattr(settings.method, "found", None), slips.Slips):
-        return found.as_moves(data).subset(np.flatnonzero(found.move >= 0)), None
+    method: Any = settings.method
+    if isinstance(found := method.found, slips.Slips):
+        known = found.as_moves(data).subset(np.flatnonzero(found.move >= 0))
+        return settings, known, discover.of_dataset(known)
     rows = settings.splits(data)[0].train
-    loops = isinstance(found, Survey) and found.is_of(rows) and found.loops
-    return data.subset(rows), loops.closed if loops else None
+    if not (found and found.mapped and found.is_of(rows)):
+        if settings.online.rounds or (table := _table(method, data)) is None:
+            return settings, data.subset(rows), discover.of_dataset(data.subset(rows))
+        found = Survey("", table, Timeline.of(table, rows), choice.of_rows(table, rows))
+    return _with(settings, found), data.subset(rows), found.mapped
 
 
 def _obstacle(settings: Settings) -> str:
@@ -112,15 +120,19 @@ def _surveyed(settings: Settings, data: Dataset, chosen: Flat, wish: str) -> Dec
     if (table := _table(in_runs.method, data)) is None:  # type: ignore[arg-type]
         return Decision(settings, "The frames are more than window_megabytes.")
     rows = in_runs.splits(data)[0].train
+    latent = settings.method.latent  # type: ignore[attr-defined]
+    group = None if latent == "auto" else latent_group(latent)
+    has_encoder = "encoder" in chosen or in_runs.method.encoder.own is not None  # type: ignore[attr-defined]
+    follows_scans = group in (None, SE2()) and not has_encoder
     found = (
         memory_survey.of_recurring(table, rows, wish == "on")
         if is_grid
-        else memory_survey.of_continuous(table, rows, wish == "on")
+        else memory_survey.of_continuous(table, rows, wish == "on", group, follows_scans)
     )
     if found.poses is None:
         return Decision(settings if is_grid else _with(settings, found), found.reason)
-    discovery, latent = _discovery(found), settings.method.latent  # type: ignore[attr-defined]
-    if latent != "auto" and not found.poses.frame.fits(latent_group(latent)):
+    discovery = _discovery(found)
+    if group and not found.poses.frame.fits(group):
         reason = f"{found.reason} But its poses need --latent={discovery['latent']}."
         _LOG.warning("Memory would help. %s", reason)
         return Decision(settings, reason)
@@ -151,13 +163,16 @@ def _with(settings: Settings, found: Survey | slips.Slips) -> Settings:
 def _remembering(settings: Settings, found: Survey, chosen: Flat) -> Settings:
     flat = settings.flat()
     suited: dict[str, Any] = _CELLS
-    if not isinstance(found.poses, Grid):
+    size = len(found.poses.view) if isinstance(found.poses, Grid) else 0
+    if found.belief == "scans":
+        size = floor_plan.side_of(found.mapped.graph.survey)  # type: ignore[union-attr, arg-type]
+    elif not isinstance(found.poses, Grid):
         suited = _SENSOR | {"steps": _SENSOR_STEPS[found.belief]}
         suited |= {"learning_rate": _SCAN_RATE} if flat["encoder"] in SCAN_ENCODERS else {}
     facts = {
         "memory": "on",
         "belief": found.belief,
-        "map_size": len(found.poses.view) if isinstance(found.poses, Grid) else 0,
+        "map_size": size,
         "losses": {name: weight for name, weight in flat["losses"].items() if name in HEADS},
     }
     return settings.changed({n: chosen.get(n, value) for n, value in suited.items()} | facts)
@@ -166,7 +181,9 @@ def _remembering(settings: Settings, found: Survey, chosen: Flat) -> Settings:
 def _discovery(found: Survey) -> Metrics:
     """The survey's poses, as `discover` would tell of them."""
     assert found.poses is not None
-    (circles, free, has_body), line = found.poses.frame, found.line
+    if found.belief == "scans":
+        return (told := findings.of(found.mapped)) | {"candidates": [], "chosen": told["latent"]}
+    (circles, _, has_body, _), line = found.poses.frame, found.line
     pose = found.poses.pose[found.poses.cell] if isinstance(found.poses, Grid) else found.poses.pose
     made, effort = np.angle(np.exp(1j * line.change(pose[:, :circles]))), efforts(found.table, line)
     if not found.table.actions.is_discrete:
@@ -176,6 +193,8 @@ def _discovery(found: Survey) -> Metrics:
     turns *= (missed**2).sum(axis=0) < _TURNED * (made**2).sum(axis=0)
     turns *= np.abs(turns) > _TURNED / 3 * np.abs(turns).max(axis=0)
     residuals = np.mean(1 - np.cos(missed), axis=0).tolist()
-    result = findings.Findings(list(turns.T), residuals, free, "", has_body)
-    told = result.as_dictionary(found.table.actions) | {"reason": found.reason}
-    return told | {"candidates": [], "chosen": told["latent"]}
+    free = pose[:, circles:], np.zeros((len(turns), pose.shape[1] - circles))
+    result = Candidate.of_parts("", list(zip(pose.T, turns.T, strict=False)), free, has_body)
+    told = findings.as_dictionary(result, residuals, "", found.table.actions)
+    maps = findings.of(found.mapped)["maps"]
+    return told | {"reason": found.reason, "maps": maps, "candidates": [], "chosen": told["latent"]}

@@ -16,7 +16,7 @@ from gwm_jax.envs import World
 from gwm_jax.envs import world as worlds
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.trained import Metrics, Trained
-from gwm_jax.layout.closure import Closure
+from gwm_jax.mapping.choice import Mapped
 from gwm_jax.models.network import Network
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.runs import auto, memory, weights
@@ -42,7 +42,7 @@ class Setup:
     at: Callable[[int], tuple[Transitions, Dataset]]  # the data in a round, as the model sees it
     capacity: int  # for the online loop, the most frames that it will collect
     discovery: Metrics | None  # how the latent was chosen, if it was "auto"
-    closure: Closure | None  # the loops that chose it, if they did
+    mapped: Mapped | None  # the first seed's, if it is solved yet
     memory: str  # why the group model has it or not
 
     @functools.cached_property
@@ -117,7 +117,7 @@ def prepare(
         if settings.method._surveys(chosen) and not is_format_1:
             settings = _surveyed(settings, data, chosen)
 
-        discovery = closure = None
+        discovery, mapped = None, getattr(getattr(settings.method, "found", None), "mapped", None)
         if settings.flat()["latent"] == "auto" and "latent" in settings.paths:
             if not settings.method._finds_latent or "holdout" in settings.members.sweep:
                 raise InputError(
@@ -125,10 +125,9 @@ def prepare(
                 )
             # One latent serves every seed, so what one holds out, all must.
             settings = settings.changed({"shared_split": True})
-            known, solved = memory.known(settings, data)
-            discovery, closure = (
-                (surveyed, None) if surveyed else auto.choose(known, asked, chosen, own, solved)
-            )
+            if not (discovery := surveyed):
+                settings, known, mapped = memory.mapped(settings, data)
+                discovery = auto.choose(known, asked, chosen, own, mapped)
             settings = settings.changed({"latent": discovery["chosen"]})
 
         @functools.lru_cache(maxsize=1)
@@ -140,15 +139,7 @@ def prepare(
 
         formats, parts = (data.observations, data.actions), (own.descriptions(), own.fingerprints())
         record = Record(settings.flat(), *formats, data.fingerprint, *parts)
-        yield Setup(
-            settings,
-            record,
-            at,
-            capacity,
-            discovery,
-            closure,
-            reason,
-        )
+        yield Setup(settings, record, at, capacity, discovery, mapped, reason)
 
 
 def _surveyed(settings: Settings, data: Dataset, chosen: Flat) -> Settings:

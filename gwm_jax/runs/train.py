@@ -67,7 +67,7 @@ def train(
         restarts: tries for each seed, of which the lowest training loss is kept.
         steps: the exact number of updates in the main phase.
         holdout: the share to hold out; 0 trains on everything.
-        split: what is held out whole: "pairs", "episodes", "time" or "scenes".
+        split: what is held out whole: "pairs", "episodes", "time", "tail" or "scenes".
         actions: "discrete" or "continuous".
         stack: how many consecutive frames make one observation.
         memory: "on" keeps a belief, for hidden speeds or views that recur; "off" does not; "auto"
@@ -197,7 +197,9 @@ def _store(
             *setup.settings.method.pictures(trained),
             *errors.pictures(trained, metrics["evidence"]),
         ]
-    pictures += loops.pictures(setup.closure) if setup.closure else []
+    if setup.mapped:
+        maps = loops.pictures(setup.mapped)
+        pictures = maps + pictures if setup.mapped.graph.survey else pictures + maps
     facts = summary.facts(
         source if isinstance(source, Transitions) else setup.at(setup.problem.rounds - 1)[0]
     )
@@ -216,4 +218,6 @@ def _announce(source: Transitions | World, setup: Setup) -> None:
         *(len(data), len(data.states()), data.observations.shape, data.actions.width),
         *(settings.actions, "s" if data.actions.is_discrete else " dimensions"),
     )
+    if data.actions.are_increments:
+        _LOG.info("The actions fit the steps as increments, so they are not scaled by time.")
     _LOG.info("Split: %s, with %g%% held out.", settings.holdout.kind, 100 * settings.holdout.share)

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import optax
 
+from gwm_jax.blocks import jit_for_one_use
 from gwm_jax.data.dataset import Dataset, preprocessed_copy
 from gwm_jax.models.network import Network
-from gwm_jax.training.blocks import jit_for_one_use
 from gwm_jax.training.members import Members
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables
 from gwm_jax.training.samplers import Pool, pools

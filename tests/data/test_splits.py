@@ -25,12 +25,15 @@ def test_repeating_states_hold_out_whole_pairs_even_with_episodes():
     assert (len(train), len(test), train & test) == (45, 5, set())
 
 
-def test_new_states_hold_out_episodes_or_time():
+def test_new_states_hold_out_episodes_or_the_end_of_each_run():
     data = index(walk(20))
     assert infer_kind(data) == "episodes"
     train, test = (set(data.episode[rows]) for rows in draw_split(data, "episodes", 0.2, 0)[:2])
     assert (len(train), len(test), train & test) == (16, 4, set())
-    assert infer_kind(index(walk(2, 200))) == "time"
+    assert infer_kind(long := index(walk(2, 200))) == "tail"
+    assert draw_split(long, "tail", 0.1, 0).test.tolist() == [*range(180, 200), *range(380, 400)]
+    assert len(draw_split(long, "tail", 0, 0).train) == 400
+    assert infer_kind(index(walk(20).replace(episode=None))) == "time"
 
 
 def test_each_seed_has_its_own_split_and_zero_holds_out_nothing():

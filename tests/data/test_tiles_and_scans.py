@@ -5,7 +5,7 @@ import pytest
 import gwm_jax as gwm
 from gwm_jax.data import scans, tiles
 from gwm_jax.data.dataset import index
-from tests.layout import floors
+from tests.mapping import floors
 
 
 def drawn(grid):

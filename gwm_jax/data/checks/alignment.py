@@ -113,7 +113,8 @@ def _alignment(log: Log, sketch: Sketch, goes_on: np.ndarray) -> tuple[str, str]
 
 def _require_order(log: Log, sketch: Sketch) -> None:
     """A stream that nothing marks as one might be any table of observations and actions."""
-    is_marked = log.episodes != "unlisted" or log.by_row.keys() & {"terminal", "timeout", "dt"}
+    marks = {*log.by_row, *log.by_frame} & {"terminal", "timeout", "dt", "time"}
+    is_marked = log.episodes != "unlisted" or marks
     if log.form == "stream" and not is_marked and log.alignment == "leads_on":
         surprise = Surprise(log, sketch, log.is_kept)
         if surprise.is_usable and surprise.best.power < 0.15 + 1 / math.sqrt(len(log)):

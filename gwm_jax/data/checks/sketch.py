@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gwm_jax.data import spaces
+from gwm_jax.data import scans, spaces
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.data.frames import blocks, finite_rows, not_finite
 from gwm_jax.data.log import NO_FRAME, Log, following
@@ -19,6 +19,7 @@ _BLOCK_NUMBERS = 2**17  # small enough to stay in the cache
 _WIDE = 256
 _BUDGET = 2**26
 _FEWEST = 1000
+_FARTHEST = 3.0  # median ranges
 _STRETCHES = 24
 _IN_ORDER = 0.6  # the share of rows that begin where the one before ended
 
@@ -141,6 +142,10 @@ class _Reducer:
         stretches = spread(np.arange(len(seen)), most // 4)[:, None] + np.arange(4)
         sample = blocks(log.frames, seen[np.unique(stretches % len(seen))], _BLOCK_NUMBERS)
         x = np.concatenate([self._flat(block) for block in sample]).astype(float)
+        self._farthest = None
+        if len(self._format.shape) == 1 and scans.kind_of(x) and (x > 0).any():
+            self._farthest = _FARTHEST * np.median(x[x > 0])
+        x = self._bounded(x)
         is_real = np.isfinite(x).all(axis=1) & x.any(axis=1)
         x = x[is_real] if is_real.any() else np.zeros_like(x)
         extent = np.ptp(x, axis=0)
@@ -153,10 +158,17 @@ class _Reducer:
         self.width = min(x.shape[1], _FEATURES)
 
     def __call__(self, block: np.ndarray) -> np.ndarray:
-        x = self._flat(block) - self._centre
+        x = self._bounded(self._flat(block)) - self._centre
         x = np.multiply(x, self._gain, out=x).astype(np.float32)
         x[~np.isfinite(x)] = 0
         return x if self._basis is None else x @ self._basis
+
+    def _bounded(self, x: np.ndarray) -> np.ndarray:
+        """In a range scan, a beam with no return would outweigh all the others."""
+        if self._farthest is None:
+            return x
+        is_missed = (x <= 0) & x.any(axis=1, keepdims=True)
+        return np.where(is_missed, self._farthest, np.minimum(x, self._farthest))
 
     def _flat(self, block: np.ndarray) -> np.ndarray:
         if self._categories is not None and not self._format.has_pixels:

@@ -5,11 +5,13 @@ import numpy as np
 from gwm_jax.data.checks.assumptions import Assumptions
 from gwm_jax.data.checks.sketch import Sketch
 from gwm_jax.data.frames import not_finite
+from gwm_jax.data.increments import are_increments
 from gwm_jax.data.log import Log, following
 from gwm_jax.errors import InputError
 
 # A gap is longer than both so many median steps, and so many upper quartiles.
 _GAP_MEDIANS, _GAP_QUARTILES = 5.0, 4.0
+_PAUSE_MEDIANS = 50.0  # the same among increments, which hold however long a step took
 _EVEN = 1e-3  # steps that differ by less than this share differ by rounding
 _FEW = 0.3
 
@@ -40,6 +42,11 @@ def check(log: Log, sketch: Sketch, _: Assumptions) -> Log:
 
     median, upper = np.quantile(inner[inner > 0], [0.5, 0.75])
     longest = max(_GAP_MEDIANS * median, _GAP_QUARTILES * upper)
+    is_step = is_timed & (dt > 0)
+    if log.by_row["action"].dtype.kind == "f" and (dt[is_step] > longest).any():
+        ends, action = np.array([log.source, log.target])[:, is_step], log.by_row["action"][is_step]
+        if are_increments(log.frames, ends, action, dt[is_step]):
+            longest = max(longest, _PAUSE_MEDIANS * median)
     is_gap = is_timed & ((dt <= 0) | (dt > longest))
     usual = dt[is_timed & ~is_gap]
     rounding = 2 * np.spacing(np.nanmax(np.abs(stored))) if stored.dtype.kind == "f" else 0

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gwm_jax.data import limits, parts
+from gwm_jax.data import limits, parts, scans
 from gwm_jax.data.files.stored import Arrays, Stored
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.data.frames import Frames, Shards
@@ -90,6 +90,12 @@ def assemble(
         is_aligned=is_pairs or bool(finals.any()),
         extras={name: pieces[0][name].load() for name in _EXTRAS if name in pieces[0]},
     )
+    if (
+        isinstance(frames, np.ndarray)
+        and (zeros := scans.with_no_return_as_zero(frames)) is not frames
+    ):
+        note = "The observations look like range scans, so infinity and NaN are read as no return."
+        log = log.replace(frames=zeros).noting(note, is_mend=True)
     return _with_marks(_with_words_numbered(log), pieces)
 
 
@@ -102,7 +108,10 @@ def first_of(piece: Arrays, role: str) -> Stored:
     for name, array in piece.items():
         if _role(name) == role:
             return array
-    raise InputError(f"The data has no '{role}'. Say what holds it, as in --columns={role}=NAME.")
+    none = " If nothing does, give --columns=action=." * (role == "action")
+    raise InputError(
+        f"The data has no '{role}'. Say what holds it, as in --columns={role}=NAME.{none}"
+    )
 
 
 def _role(name: str) -> str:

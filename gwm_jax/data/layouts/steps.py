@@ -3,15 +3,21 @@
 import numpy as np
 
 from gwm_jax.data import roles
-from gwm_jax.data.files.stored import Arrays, Contents
+from gwm_jax.data.files.stored import Arrays, Contents, Stored
 from gwm_jax.data.frames import finite_rows
 from gwm_jax.data.layouts.assembly import assemble, first_of, has, reading_of, require_sound
 from gwm_jax.data.log import Log
 from gwm_jax.errors import InputError
 
+_NO_ACTION = "(none)"
+
 
 def read(contents: Contents, choice: roles.Choice) -> Log:
-    pieces = [roles.assign(each, choice, contents.is_table) for each in contents.pieces]
+    given = contents.pieces
+    if choice.columns.get("action") == []:
+        given = [each | {_NO_ACTION: _waiting(each)} for each in given]
+        choice = choice._replace(columns={**choice.columns, "action": [_NO_ACTION]})
+    pieces = [roles.assign(each, choice, contents.is_table) for each in given]
     first = pieces[0]
     require_sound(pieces)
     lengths = _lengths(first) if len(pieces) == 1 else None
@@ -30,6 +36,12 @@ def read(contents: Contents, choice: roles.Choice) -> Log:
     # dm_env's time steps hold the action that led to them, with zeros in an episode's first.
     is_dm_env = "discount" in contents.pieces[0] and not log.by_row["action"][0].any()
     return log.replace(alignment="led_here") if is_dm_env or "step_type" in first else log
+
+
+def _waiting(piece: Arrays) -> Stored:
+    """For a log with no actions: one and the same, in each row of the longest array."""
+    rows = max((array.shape[0] for array in piece.values() if array.shape), default=0)
+    return Stored.of(_NO_ACTION, np.zeros(rows, np.int32))
 
 
 def _lengths(piece: Arrays) -> np.ndarray | None:

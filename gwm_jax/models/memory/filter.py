@@ -6,6 +6,7 @@ from typing import Self
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gwm_jax import groups
 from gwm_jax.data.formats import ActionFormat
@@ -13,7 +14,10 @@ from gwm_jax.groups import LatentGroup
 from gwm_jax.models.belief import Belief
 from gwm_jax.models.encoders import Preprocess
 from gwm_jax.models.layers import MLP, Rescale
+from gwm_jax.models.memory.mixtures import Chart, Mixture
 from gwm_jax.models.network import Network
+
+_DRAWS = 64  # from each Gaussian, to measure a region
 
 
 class Filter(Network):
@@ -57,6 +61,15 @@ class Filter(Network):
 
     def encode(self, obs: jax.Array) -> jax.Array:
         return obs if self.is_told else self.likeliest(self.evidence(obs))
+
+    def credible_level(self, belief: Belief, pose: jax.Array) -> jax.Array:
+        """Of a belief whose points are Gaussians."""
+        noise = np.random.default_rng(0).normal(size=(_DRAWS, *belief.points.shape))
+        draws = jnp.concatenate(belief.points + belief.deviations * noise)
+        mixture = Mixture(jnp.log(belief.weights), belief.points, belief.deviations)
+        gap = Chart(self.poses).wrapped(jnp.vstack([draws, pose])[:, None] - belief.points)
+        density = jax.nn.logsumexp(mixture.log_densities(gap), axis=1)
+        return (density[:-1] > density[-1]).reshape(_DRAWS, -1).mean(axis=0) @ belief.weights
 
     def outcome(self, z: jax.Array, action: jax.Array, name: str) -> jax.Array:
         """The predicted reward, or the logit of termination, (B,)."""

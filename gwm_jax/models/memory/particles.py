@@ -32,7 +32,6 @@ _COASTING, _OF_VELOCITY = 3.0, 1.2
 _SAME = 2.0  # deviations within which two particles become one
 _NEAR = 0.6  # radians, or deviations of the map: the reach of one hypothesis
 _SPAN = 3.5  # the length of a line, in those deviations
-_DRAWS = 64  # from each particle, to measure a region
 _TINY = 1e-30
 
 
@@ -148,14 +147,6 @@ class Particles(Filter):
         mean = weights @ jnp.hstack([gap, belief.velocities]) / (weights.sum() + _TINY)
         own = self.chart.wrapped(pose + mean[: len(pose)])
         return jnp.append(own, mean[len(pose) :][: self.velocity_size]), weights.sum()
-
-    def credible_level(self, belief: Belief, pose: jax.Array) -> jax.Array:
-        noise = np.random.default_rng(0).normal(size=(_DRAWS, *belief.points.shape))
-        draws = jnp.concatenate(belief.points + belief.deviations * noise)
-        mixture = Mixture(jnp.log(belief.weights), belief.points, belief.deviations)
-        gap = self.chart.wrapped(jnp.vstack([draws, pose])[:, None] - belief.points)
-        density = jax.nn.logsumexp(mixture.log_densities(gap), axis=1)
-        return (density[:-1] > density[-1]).reshape(_DRAWS, -1).mean(axis=0) @ belief.weights
 
     def _corrected(
         self, landing: jax.Array, variance: jax.Array, view: Mixture

@@ -1,1 +1,0 @@
-"""A pose for each state, from transitions alone: what a model starts from."""

@@ -1,0 +1,1 @@
+"""Circles, lines and a body's plane, from the sums of the actions round loops."""

@@ -1,0 +1,1 @@
+"""Range scans: the scanner, registration, and the pose graph that they give."""

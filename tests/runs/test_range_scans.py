@@ -1,0 +1,76 @@
+"""From one run of a robot with a forward scanner, as a CSV, to a map, a filter and a planner."""
+
+import jax
+import numpy as np
+import pytest
+
+import gwm_jax as gwm
+from gwm_jax.metrics import angle_error
+from tests.mapping import robots
+
+SCANS, MOVES, POSES = robots.patrol()
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """With odometry's increments at uneven times."""
+    path, rng = tmp_path_factory.mktemp("patrol") / "log.csv", np.random.default_rng(0)
+    time = np.cumsum(rng.lognormal(0, 0.8, len(SCANS)))
+    header = ",".join(["time", "dx", "dy", "dtheta", *(f"r{n}" for n in range(SCANS.shape[1]))])
+    table = np.column_stack([time, np.pad(MOVES, ((0, 1), (0, 0))), SCANS])
+    np.savetxt(path, table, "%.5f", ",", header=header, comments="")
+    return gwm.load_data(path, columns={"action": "dx,dy,dtheta"})
+
+
+@pytest.fixture(scope="module")
+def run(data, tmp_path_factory):
+    return gwm.train(data, "auto", out=tmp_path_factory.mktemp("patrol") / "run")
+
+
+def test_the_map_is_in_metres_and_far_better_than_the_odometry(data):
+    found, true = gwm.build_map(data), robots.places(POSES[:-1])
+    assert (str(found.group), found.verdict, len(data)) == ("SE2", "found", len(MOVES))
+    assert robots.apart(robots.places(found.poses), true) < 0.05
+    assert angle_error(found.poses[:, 2], POSES[:-1, 2]) < 1
+    assert robots.apart(robots.dead_reckoning(MOVES)[:-1], true) > 1
+
+
+@pytest.mark.parametrize("no_return", [np.nan, 0, 80])
+def test_any_mark_of_no_return_gives_the_same_poses(run, no_return):
+    model, marked = run.model(), np.where(np.isinf(SCANS), no_return, SCANS)
+    assert np.isinf(SCANS[:60]).any()
+    np.testing.assert_array_equal(*(model.filter(x[:61], MOVES[:60]) for x in (marked, SCANS)))
+
+
+def test_separate_runs_are_joined_into_one_map():
+    log = gwm.World("lidar", plan=11, rooms=2, transitions=6000).collect()
+    found = gwm.build_map(log)
+    assert robots.apart(robots.places(found.poses), robots.places(log.state)) < 0.1
+
+
+def test_the_run_is_good_and_its_report_has_the_map(run):
+    assert (run.config["belief"], run.config["split"]) == ("scans", "tail")
+    assert run.metrics["verdict"] == ["good"]
+    assert "The scans on the map" in (run.path / "report.html").read_text()
+
+
+def test_the_stored_model_finds_itself_and_predicts_better_than_the_odometry(run, data):
+    model, true = gwm.load(run.path), POSES[600:]
+    z = np.asarray(model.filter(SCANS[600:], MOVES[600:], data.dt[600:]))
+    assert robots.apart(robots.places(z[20:]), robots.places(true[20:])) < 0.05
+    ahead, reckoned = model.rollout(z[20], MOVES[620:650]), robots.dead_reckoning(MOVES[620:650])
+    ours = robots.apart(robots.places(ahead), robots.places(true[21:51]))
+    assert ours < robots.apart(reckoned[1:], robots.places(true[21:51]))
+
+
+def test_the_planner_drives_to_where_a_scan_was_taken(run, data):
+    policy, goal = gwm.planner(run.model(), data), 200
+    start = np.abs(robots.places(POSES[:560]) - robots.places(POSES)[goal]).argmax()
+    step, carry, seen = jax.jit(policy.step), policy.init(SCANS[goal]), np.arange(60) - 30
+    with gwm.World("lidar", plan=2, beams=120, noise=0.005).make() as env:
+        scan, info = env.reset(seed=0, options={"state": POSES[start]})
+        for time in range(150):
+            carry, (forward, _, turn) = step(carry, jax.random.key(time), scan[seen])
+            scan, *_, info = env.step(4 * np.array([forward, turn]))
+    assert np.linalg.norm(POSES[start, :2] - POSES[goal, :2]) > 3
+    assert np.linalg.norm(info["state"][:2] - POSES[goal, :2]) < 0.3
