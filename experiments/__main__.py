@@ -1,4 +1,7 @@
-"""Runs every experiment, one after another, each with the flags given here."""
+"""Runs every experiment, one after another, each with the flags given here.
+
+`real_logs` is left out, since it needs recordings that you must fetch.
+"""
 
 import subprocess
 import sys
@@ -25,6 +28,8 @@ NAMES = (
     "reading",
     "calibration",
     "outside",
+    "rotations",
+    "pose_graphs",
     "planning",
     "push_t",
     "memory",

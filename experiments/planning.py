@@ -54,6 +54,7 @@ WORLDS: dict[str, tuple[Callable[..., gwm.Transitions], int, dict[str, Any]]] = 
         )
         for maze, kind in (("giant", "stitch"), ("teleport", "navigate"))
     },
+    "walled_room": (tasks.room_log, 280, {"": tasks.Grid(tasks.room_source)}),
     "four_rooms": _minigrid("FourRooms"),
     "door_key": _DOOR_KEY,
     # That log starts with the door locked, so it seldom has the key dropped behind it.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 import gwm_jax as gwm
@@ -19,7 +20,6 @@ _METRES, _RADIANS = 0.3, math.radians(20)  # within which the robot has arrived
 
 
 def _maze(name: str, **options: Any) -> Any:
-    import gymnasium
     import ogbench.locomaze  # noqa: F401  # which registers it
 
     class Seeded(gymnasium.Wrapper):
@@ -159,6 +159,41 @@ class Grid(Task):
 
     def is_solved(self, trial: Trial, obs: np.ndarray, terminated: bool, info: Any) -> bool:
         return np.array_equal(obs, trial.goal_obs)
+
+
+class _Room(gymnasium.Env[np.ndarray, Any]):
+    """7 by 5 cells between walls. The actions turn left, turn right and go forward."""
+
+    sizes = 7, 5, 4
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Any]:
+        self.state = np.random.default_rng(seed).integers(self.sizes)
+        return self.seen(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, Any]:
+        ahead = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)][self.state[2]]) * (action == 2)
+        place = np.clip(self.state[:2] + ahead, 0, (6, 4))
+        self.state = np.append(place, (self.state[2] + (1, -1, 0)[action]) % 4)
+        return self.seen(), 0.0, False, False, {}
+
+    def seen(self) -> np.ndarray:
+        return np.concatenate([np.eye(n)[x] for n, x in zip(self.sizes, self.state, strict=True)])
+
+
+def room_source() -> Source:
+    return Source(_Room(), lambda _, obs: obs, lambda env, _: env.state)
+
+
+def room_log(_: int) -> gwm.Transitions:
+    """Two thirds of the room's state-action pairs, at random."""
+    env, rng, rows = _Room(), np.random.default_rng(0), []
+    for *state, action in np.ndindex(*env.sizes, 3):
+        env.state = np.array(state)
+        rows.append((env.seen(), action, env.step(action)[0]))
+    kept = rng.permutation(len(rows))[: 2 * len(rows) // 3]
+    obs, action, after = (np.array(column)[kept] for column in zip(*rows, strict=True))
+    return gwm.Transitions(obs=obs, action=action, next_obs=after)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -104,7 +104,7 @@ class LatentGroup(Group):
             return -jnp.linalg.solve(slope.T @ slope, slope.T @ miss(step))
 
         def of_one(wanted: jax.Array) -> jax.Array:
-            def advance(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+            def advance(state: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
                 step, _, rounds = state
                 change = correction(step, jax.lax.stop_gradient(wanted))
                 size = norm(change, "l2") / (1 + norm(step, "l2"))

@@ -146,7 +146,7 @@ def _proposers(
     yield [*closure.propose(graph), *cycles.propose(graph)]
     if not graph.is_lattice:
         yield _by_brackets(graph, _SPATIAL, is_named=False)
-    if graph.is_discrete:
+    if graph.is_lattice or (graph.is_discrete and graph.action.shape[1] > 1):
         yield search.propose(by_action(), graph.frame)
     if not graph.is_lattice:
         for rough in (components.body(graph, judge.scorer.horizon), components.ring(graph)):
@@ -201,7 +201,9 @@ class _Judge:
         """Whether costlier proposers can be spared."""
         if found.is_flat and not self._is_exact(found):
             return _clearly_beats(found.score, self.plain(found.group.step_size).score)
-        return not found.doubt or self._is_exact(found)
+        # The angle round a hole in the graph is rough, unless the actions even it out.
+        is_rough = found.proposer == "loops" and not found.gains[:, found.circles].any(axis=0).all()
+        return self._is_exact(found) or not (found.doubt or is_rough)
 
     def _is_exact(self, found: Candidate) -> bool:
         """Where states recur, loops that close are a proof."""

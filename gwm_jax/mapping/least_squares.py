@@ -14,89 +14,45 @@ _GAUGE = 1e-12  # a ridge, as a share of the diagonal, that fixes each connected
 _UNOBSERVED = 1e-8  # the share of the largest information below which an unknown stays as it is
 _TOLERANCE = 1e-3  # of conjugate gradients
 _MOST_ITERATIONS = 200
-_WORTH_REUSING = 8  # iterations, beyond which a factorisation is made anew
-
-Inverse = Callable[[np.ndarray], np.ndarray]
 
 
-class NormalEquations:
-    """For the x (S, K) and y (G,) that minimise Σ weight · ‖A x_i + B x_j + C y − wanted‖².
+def solve(
+    size: int,
+    ends: tuple[np.ndarray, np.ndarray],
+    slopes: tuple[np.ndarray, np.ndarray],
+    shared: np.ndarray,
+    wanted: np.ndarray,
+    weight: np.ndarray,
+    patch: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The x (S, K, R) and y (G, R) that minimise Σ weight · ‖A x_i + B x_j + C y − wanted‖².
 
-    They are factorised, and that is kept as a preconditioner for as long as it serves, since one
-    round of Gauss-Newton is much like the last. But look-alikes join distant nodes, which would
-    fill a factorisation. Given each node's `patch` (S,), only the patches' offsets are factorised.
+    Args:
+        size: S, the number of nodes.
+        ends: i and j, each (E,). An end of −1 is held at 0.
+        slopes: A and B, each (E, K, K).
+        shared: C, (E, K, G).
+        wanted: (E, K, R), for R separate problems.
+        weight: (E,).
+        patch: (S,) for a graph whose edges join distant nodes, as look-alikes do. Those would fill
+            a factorisation, so conjugate gradients solve it, with one only of the patches' offsets.
     """
-
-    def __init__(self, size: int, patch: np.ndarray | None = None) -> None:
-        self._size, self._patch = size, patch
-        self._inverse: Inverse | None = None
-
-    def solve(
-        self,
-        ends: tuple[np.ndarray, np.ndarray],
-        slopes: tuple[np.ndarray, np.ndarray],
-        shared: np.ndarray,
-        wanted: np.ndarray,
-        weight: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """x (S, K, R) and y (G, R), for R right-hand sides.
-
-        Args:
-            ends: i and j, each (E,). An end of −1 is held at 0.
-            slopes: A and B, each (E, K, K).
-            shared: C, (E, K, G).
-            wanted: (E, K, R).
-            weight: (E,), at most 1.
-        """
-        is_kept = (weight > _NEGLIGIBLE) | (self._patch is not None)
-        root, (_, width, count) = np.sqrt(weight[is_kept])[:, None, None], wanted.shape
-        nodes = np.column_stack(ends)[is_kept]
-        blocks = np.stack(slopes, axis=1)[is_kept] * root[..., None] * (nodes >= 0)[..., None, None]
-        layout = (
-            blocks.reshape(-1, width, width),
-            nodes.ravel().clip(0),
-            2 * np.arange(len(nodes) + 1),
-        )
-        design = scipy.sparse.bsr_array(layout, (len(nodes) * width, self._size * width))
-        columns = np.concatenate([wanted, shared], axis=2)[is_kept] * root
-        columns, transposed = columns.reshape(-1, columns.shape[2]), design.T
-        matrix, sides = (transposed @ design).tocsr(), transposed @ columns
-        diagonal = matrix.diagonal()
-        matrix.setdiag(diagonal + _GAUGE * (diagonal + diagonal.mean() + _GAUGE))
-        solved = (
-            self._factorised(matrix, sides)
-            if self._patch is None
-            else self._iterated(matrix, sides)
-        )
-        # The shared unknowns would fill the matrix, so they come from its Schur complement.
-        reduced = columns[:, count:].T @ columns - sides[:, count:].T @ solved
-        y = np.linalg.lstsq(reduced[:, count:], reduced[:, :count], rcond=_UNOBSERVED)[0]
-        return (solved[:, :count] - solved[:, count:] @ y).reshape(self._size, width, count), y
-
-    def _factorised(self, matrix: scipy.sparse.csr_array, sides: np.ndarray) -> np.ndarray:
-        if self._inverse and sides.shape[1] == 1:
-            solved, is_short = _conjugate_gradients(
-                matrix, sides[:, 0], self._inverse, _WORTH_REUSING
-            )
-            if not is_short:
-                return solved[:, None]
-        self._inverse = _inverse_of(matrix)
-        return self._inverse(sides)
-
-    def _iterated(self, matrix: scipy.sparse.csr_array, sides: np.ndarray) -> np.ndarray:
-        assert self._patch is not None
-        width, diagonal = len(sides) // self._size, matrix.diagonal()
-        coarse = (self._patch[:, None] * width + np.arange(width)).ravel()
-        onto = membership(coarse, coarse.max() + 1).T.tocsr()
-        of_patches = _inverse_of(onto @ matrix @ onto.T)
-
-        def solved(side: np.ndarray) -> np.ndarray:
-            def inverse(x: np.ndarray) -> np.ndarray:
-                return x / diagonal + of_patches(onto @ x)[coarse]
-
-            return _conjugate_gradients(matrix, side, inverse, _MOST_ITERATIONS)[0]
-
-        return np.column_stack(list(in_threads(solved, sides.T)))
+    is_kept = (weight > _NEGLIGIBLE) | (patch is not None)
+    root, (_, width, count) = np.sqrt(weight[is_kept])[:, None, None], wanted.shape
+    nodes = np.column_stack(ends)[is_kept]
+    blocks = np.stack(slopes, axis=1)[is_kept] * root[..., None] * (nodes >= 0)[..., None, None]
+    layout = blocks.reshape(-1, width, width), nodes.ravel().clip(0), 2 * np.arange(len(nodes) + 1)
+    design = scipy.sparse.bsr_array(layout, (len(nodes) * width, size * width))
+    columns = np.concatenate([wanted, shared], axis=2)[is_kept] * root
+    columns, transposed = columns.reshape(-1, columns.shape[2]), design.T
+    matrix, sides = (transposed @ design).tocsr(), transposed @ columns
+    diagonal = matrix.diagonal()
+    matrix.setdiag(diagonal + _GAUGE * (diagonal + diagonal.mean() + _GAUGE))
+    solved = _inverse_of(matrix)(sides) if patch is None else _iterated(matrix, sides, patch)
+    # The shared unknowns would fill the matrix too, so they come from its Schur complement.
+    reduced = columns[:, count:].T @ columns - sides[:, count:].T @ solved
+    y = np.linalg.lstsq(reduced[:, count:], reduced[:, :count], rcond=_UNOBSERVED)[0]
+    return (solved[:, :count] - solved[:, count:] @ y).reshape(size, width, count), y
 
 
 def integrate(graph: PoseGraph, steps: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -104,21 +60,25 @@ def integrate(graph: PoseGraph, steps: np.ndarray, weights: np.ndarray) -> np.nd
 
     They are real or complex as the steps are.
     """
-    normal = NormalEquations(graph.size, None if graph.is_lattice else graph.patch)
+    ends, patch = (graph.source, graph.target), None if graph.is_lattice else graph.patch
     one, wanted = np.ones((len(steps), 1, 1)), np.ascontiguousarray(steps).view(float)[:, None]
-    values = normal.solve((graph.source, graph.target), (-one, one), one[..., :0], wanted, weights)[
-        0
-    ]
+    values = solve(graph.size, ends, (-one, one), one[..., :0], wanted, weights, patch)[0]
     return np.ascontiguousarray(values[:, 0]).view(steps.dtype)
 
 
-def _conjugate_gradients(
-    matrix: scipy.sparse.csr_array, side: np.ndarray, inverse: Inverse, iterations: int
-) -> tuple[np.ndarray, int]:
-    near = scipy.sparse.linalg.LinearOperator(matrix.shape, inverse, dtype=float)
-    return scipy.sparse.linalg.cg(matrix, side, rtol=_TOLERANCE, maxiter=iterations, M=near)
+def _iterated(matrix: scipy.sparse.csr_array, sides: np.ndarray, patch: np.ndarray) -> np.ndarray:
+    width, diagonal = len(sides) // len(patch), matrix.diagonal()
+    coarse = (patch[:, None] * width + np.arange(width)).ravel()
+    onto = membership(coarse, coarse.max() + 1).T.tocsr()
+    of_patches = _inverse_of(onto @ matrix @ onto.T)
+    near = scipy.sparse.linalg.LinearOperator(
+        matrix.shape, lambda x: x / diagonal + of_patches(onto @ x)[coarse], dtype=float
+    )
+    options = {"rtol": _TOLERANCE, "maxiter": _MOST_ITERATIONS, "M": near}
+    each = in_threads(lambda side: scipy.sparse.linalg.cg(matrix, side, **options)[0], sides.T)
+    return np.column_stack(list(each))
 
 
-def _inverse_of(matrix: scipy.sparse.sparray) -> Inverse:
+def _inverse_of(matrix: scipy.sparse.sparray) -> Callable[[np.ndarray], np.ndarray]:
     symmetric = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
     return scipy.sparse.linalg.splu(matrix.tocsc(), "MMD_AT_PLUS_A", **symmetric).solve

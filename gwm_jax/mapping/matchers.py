@@ -71,7 +71,7 @@ class ExactRepeats(Matcher):
         source, target, action = first[graph.source], first[graph.target], graph.action.argmax(1)
         if not states_recur(source, target, graph.size):
             return None
-        # Counts and other coarse readings also recur, but then lead anywhere. So may moves that slip.
+        # Counts and other coarse readings also recur, but then lead anywhere.
         could_slip = is_exact and graph.action.shape[1] > 1
         if not could_slip and slips.unsure_share(source, action, target) > _RANDOM:
             return None

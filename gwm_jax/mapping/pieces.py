@@ -42,14 +42,15 @@ def placed(graph: PoseGraph, group: LatentGroup, gains: np.ndarray, proposer: st
     first, second = _slopes(graph, group, forest, unknown, outer)
     ends, width = (piece[graph.source[outer]], piece[graph.target[outer]]), group.step_size
     slopes = (first[..., :width], second[..., :width]), (first + second)[..., width:]
-    normal = least_squares.NormalEquations(count, np.zeros(count, int))
     root, moves = forest.integrate(graph.action)[1], edges.measured
     for _ in range(_ROUNDS):
         error = algebra.step(
             algebra.compose(poses[graph.source], moves)[outer], poses[graph.target[outer]]
         )
         trust = solver.trust_in(error, edges.is_sure[outer], _WIDTH)
-        step, change = normal.solve(ends, *slopes, -error[..., None], trust)
+        step, change = least_squares.solve(
+            count, ends, *slopes, -error[..., None], trust, np.zeros(count, int)
+        )
         unknown = unknown.changed(change)
         moves = algebra.exp(graph.action @ unknown.values)
         roots = algebra.move(poses[root], step[piece, :, 0])

@@ -81,12 +81,12 @@ def refine(
     It stops after so many `rounds`, or when one removes less than `tolerance` of the cost.
     """
     problem, gains = Problem(group, edges), gains or Gains.none(group, len(edges.source))
-    error, normal = problem.error(poses, gains), least_squares.NormalEquations(len(poses))
+    error = problem.error(poses, gains)
     for _ in range(rounds):
         trust = trust_in(error, edges.is_sure)
         cost = trust @ np.sum(error**2, axis=1)
         slopes = problem.slopes(poses, gains)
-        step, change = normal.solve(edges[:2], *slopes, -error[..., None], trust)
+        step, change = least_squares.solve(len(poses), edges[:2], *slopes, -error[..., None], trust)
         for share in 0.5 ** np.arange(_HALVINGS):
             tried = Algebra(group).move(poses, share * step[..., 0]), gains.changed(share * change)
             left = problem.error(*tried)
@@ -110,7 +110,7 @@ def draw(
         trust_in(problem.error(poses, gains), edges.is_sure),
         problem.slopes(poses, gains),
     )
-    steps = least_squares.NormalEquations(len(poses)).solve(edges[:2], *slopes, noise, trust)[0]
+    steps = least_squares.solve(len(poses), edges[:2], *slopes, noise, trust)[0]
     return [Algebra(group).move(poses, step) for step in np.moveaxis(steps, 2, 0)]
 
 
@@ -157,8 +157,12 @@ class Problem:
     def _along(self, directions: np.ndarray, poses: np.ndarray, gains: Gains) -> list[Any]:
         poses, edges = np.vstack([poses, Algebra(self.group).identity(1)]), self.edges
         rows = poses[edges.source], poses[edges.target], edges.measured, gains.action @ gains.values
-        linearised = functools.partial(_linearised, self.group)
-        return [in_float64(functools.partial(linearised, each), *rows) for each in directions]
+
+        def of_block(*block: np.ndarray) -> list[Any]:
+            block = jax.device_put(block)
+            return [_linearised(self.group, each, *block) for each in directions]
+
+        return in_float64(of_block, *rows)
 
 
 # One direction at a time: a whole Jacobian takes three times as long to compile, and to run.
@@ -174,8 +178,8 @@ def _linearised(
     """The errors (E, K), and their slopes as the source, target and step go this way (3, K)."""
 
     def error(nudge: jax.Array) -> jax.Array:
-        nudge = jnp.broadcast_to(nudge[:, None], (3, *step.shape))
-        start, end = group.move(source, nudge[0]), group.move(target, nudge[1])
+        slight = jnp.broadcast_to(group.exp(nudge[:2])[:, None], (2, *source.shape))
+        start, end = group.compose(source, slight[0]), group.compose(target, slight[1])
         expected = group.move(group.compose(start, measured), step + nudge[2])
         return group.log(group.compose(group.inverse(expected), end))
 

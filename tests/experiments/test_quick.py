@@ -27,6 +27,7 @@ ROWS = {
     "reading": "inspect_csv_1000000_by_12",
     "calibration": "tune_passage_sound",
     "outside": "train_lava_gap_21_group",
+    "rotations": "gimbal_without_a_map",
     "planning": "train_door_key",
     "push_t": "train_tabletop_state",
     "memory": "lake_0",
@@ -45,7 +46,8 @@ def run(name, out):
     return subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
 
 
-@pytest.mark.parametrize("name", [n for n in NAMES if n != "peer"])  # all its rows need `bench`
+# All the rows of these two need other extras.
+@pytest.mark.parametrize("name", [n for n in NAMES if n not in ("peer", "pose_graphs")])
 def test_one_quick_row(tmp_path, forked, name):
     child = forked(as_main, command_line(name, tmp_path))
     child.join()

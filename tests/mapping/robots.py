@@ -1,4 +1,4 @@
-"""Small simulated logs with the difficulties of real ones: one long run, and odometry that drifts."""
+"""Small simulated logs that are as hard as real ones: one long run, and odometry that drifts."""
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def patrol(steps=700, beams=60, field=180, plan=2):
 
 
 def among_beacons(steps=2500):
-    """Noisy ranges to four beacons, which say nothing of the heading; two wheels' speeds; places."""
+    """Noisy ranges to four beacons, which show no heading; two wheels' speeds; and the places."""
     rng, beacons = np.random.default_rng(0), np.array([0, 4, 4j, 4 + 4j]) - 2 - 2j
     places, heading, wheels, turn = [0j], 0.0, [], 0.0
     for _ in range(steps):

@@ -7,7 +7,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from gwm_jax.mapping import least_squares
-from gwm_jax.mapping.pose_graph import Forest, PoseGraph, membership, segments
+from gwm_jax.mapping.pose_graph import Forest, PoseGraph, segments
 
 _LADDER = (1000, 200, 40)  # the steps of a segment
 _VOTES = 3  # solves on each rung
@@ -51,7 +51,7 @@ def synchronise(graph: PoseGraph, turns: np.ndarray) -> Angles:
             error = np.angle(np.exp(1j * (graph.action @ turns - graph.change(angle))))
             trust = np.cos(error / 2) ** _SHARPNESS
             if length == _LADDER[0] and not graph.is_lattice:
-                turns = turns - _excess(*ends, loops, error, np.sqrt(weight * trust))
+                turns = turns - _excess(*ends, loops, error, weight * trust)
     return Angles(angle, turns, trust)
 
 
@@ -79,11 +79,9 @@ def _top_phases(
 
 
 def _excess(
-    i: np.ndarray, j: np.ndarray, loops: np.ndarray, error: np.ndarray, root: np.ndarray
+    i: np.ndarray, j: np.ndarray, loops: np.ndarray, error: np.ndarray, weight: np.ndarray
 ) -> np.ndarray:
     """The part (A,) of the turns that makes the `error` (E,), if each segment may turn too."""
-    count = max(i.max(), j.max()) + 1
-    design = scipy.sparse.hstack([loops, membership(i, count) - membership(j, count)]).tocsr()
-    design = design * root[:, None]
-    unit = 1 / np.maximum(scipy.sparse.linalg.norm(design, axis=0), _TINY)
-    return (scipy.sparse.linalg.lsqr(design * unit, error * root)[0] * unit)[: loops.shape[1]]
+    count, one = max(i.max(), j.max()) + 1, np.ones((len(i), 1, 1))
+    given = loops[:, None], error[:, None, None], weight, np.zeros(count, int)
+    return least_squares.solve(count, (i, j), (one, -one), *given)[1][:, 0]

@@ -1,4 +1,4 @@
-"""Candidates from the loops of the pose graph. docs/latents.md has the method."""
+"""Candidates from the loops of the pose graph. docs/maps.md has the method."""
 
 import math
 from collections.abc import Iterator

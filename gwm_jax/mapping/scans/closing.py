@@ -81,16 +81,24 @@ def closed(
     edges = solver.joined(edges, keyframes.nearby([poses], is_placed, _EARLIER, rng))
     poses, _, trust = solver.refine(SE2(), poses, edges)
     loops = edges._among((trust > 1 / 2) & keyframes.is_other_pass(edges.source, edges.target))
+    loops = loops._replace(source=key[loops.source], target=key[loops.target])
     latest = np.searchsorted(key, np.arange(len(run)), "right") - 1
-    rough = _SE2.compose(poses[latest], _SE2.between(reckoned[key[latest]], reckoned))
-    held = np.tile(np.eye(3) * np.abs(moves.whitening).max(), (len(key), 1, 1))
-    fixes = Edges(np.full(len(key), solver.ORIGIN), key, poses, held, np.ones(len(key), bool))
-    poses = solver.refine(SE2(), rough, solver.joined(moves, fixes), rounds=1).poses
-    return (
-        poses,
-        is_placed[latest],
-        loops._replace(source=key[loops.source], target=key[loops.target]),
+    return _between_keyframes(key, poses, run, reckoned), is_placed[latest], loops
+
+
+def _between_keyframes(
+    key: np.ndarray, poses: np.ndarray, run: np.ndarray, reckoned: np.ndarray
+) -> np.ndarray:
+    """(S, 3) from the keyframes' poses (K, 3): a blend of the ways from the last and the next."""
+    steps = np.arange(len(run))
+    last = np.searchsorted(key, steps, "right") - 1
+    following = np.minimum(last + 1, len(key) - 1)
+    following = np.where(run[key[following]] == run, following, last)
+    early, late = (
+        _SE2.compose(poses[k], _SE2.between(reckoned[key[k]], reckoned)) for k in (last, following)
     )
+    share = (steps - key[last]) / np.maximum(key[following] - key[last], 1)
+    return _SE2.move(early, share[:, None] * _SE2.step(early, late))
 
 
 @dataclasses.dataclass(frozen=True)
