@@ -111,6 +111,7 @@ def launch(main: Callable[[], None]) -> None:
     def configured(argv: Sequence[str]) -> None:
         if argv[1:]:
             raise app.UsageError(f"{argv[1]!r} is not a flag.")
+        process.configure_output()
         process.configure_logging()
         process.configure_jax()
         main()

@@ -107,8 +107,23 @@ def _data(values: flags.FlagValues) -> "gwm.Transitions":
     columns: dict[str, list[str]] = {}
     for role, names in _assignments("columns", _split_at_names(values.columns)):
         columns.setdefault(role.strip().lower(), []).extend(names.split(","))
+    if "run" in values:
+        columns = _columns_of_run(values) | columns
     assume = dict(_assignments("assume", _split_at_names(values.assume)))
     return gwm.load_data(values.data, keys=values["keys"].value, columns=columns, assume=assume)
+
+
+def _columns_of_run(values: flags.FlagValues) -> dict[str, list[str]]:
+    """Those that the run was trained on, if the data has them too."""
+    from gwm_jax.data.files import column_names
+    from gwm_jax.data.layouts.steps import NO_ACTION
+    from gwm_jax.runs.folder import Record
+
+    record = Record.read(Path(values.run))
+    known = {"obs": record.observations.columns, "action": record.actions.columns}
+    has = column_names(Path(values.data)) if any(known.values()) else set()
+    found = {role: list(own) for role, own in known.items() if own and set(own) <= has}
+    return found | ({"action": []} if known["action"] == (NO_ACTION,) else {})
 
 
 def _split_at_names(entries: Sequence[str] | None) -> list[str]:

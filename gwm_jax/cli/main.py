@@ -48,6 +48,7 @@ def main(argv: Sequence[str]) -> int:
 
 def run() -> None:
     """The console script."""
+    process.configure_output()
     status = main(sys.argv[1:])
     gc.freeze()  # or Python would search all of JAX's objects for garbage before it left
     sys.exit(status)

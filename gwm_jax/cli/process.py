@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 import logging
 import os
 import sys
@@ -40,6 +41,12 @@ def join_hosts(coordinator: str | None, processes: int | None, number: int | Non
     if not coordinator or processes is None or number is None or not 0 <= number < processes:
         raise InputError("Give --coordinator=HOST:PORT, --processes=N and a --process below N.")
     jax.distributed.initialize(coordinator, processes, number, coordinator_bind_address=coordinator)
+
+
+def configure_output() -> None:
+    """A file or console whose encoding lacks a sign such as π gets an escape in its place."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def configure_logging() -> None:

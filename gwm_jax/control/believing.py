@@ -13,7 +13,7 @@ import numpy as np
 
 from gwm_jax.control.goals import Goal, Observation
 from gwm_jax.control.mdp import least
-from gwm_jax.control.policy import Carry, Planner, Policy
+from gwm_jax.control.policy import Carry, Planner, Policy, require_finite
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.timeline import Timeline
 from gwm_jax.errors import InputError
@@ -21,7 +21,7 @@ from gwm_jax.evaluation import beliefs
 from gwm_jax.models.belief import Belief
 from gwm_jax.models.memory.histogram import Histogram
 from gwm_jax.models.memory.localiser import Localiser
-from gwm_jax.models.world_model import WorldModel, centred
+from gwm_jax.models.world_model import WorldModel, centred, either
 
 _MOST_ROWS = 50_000  # that are filtered
 _REFUTED = 0.1  # a hypothesis's weight over the likeliest one's
@@ -36,7 +36,6 @@ class Pursuit(NamedTuple):
     belief: Belief
     pursued: jax.Array  # the state that the last action was meant for
     action: jax.Array  # that action, as stored
-    has_begun: jax.Array
     course: Carry  # the inner policy's
     fresh: Carry  # the same before any step
 
@@ -76,6 +75,7 @@ class Believing(Policy):
         obs = centred(self.model.observations, goal.obs)
         if not obs.size or (goal is not goal_obs and obs.shape != shape):
             raise InputError(f"A goal is one observation of shape {shape}, or a gwm.control.Goal.")
+        require_finite(self.model, obs)
         return _begun(self, self.model.belief(goal.obs), goal.ignore)
 
     def step(self, carry: Pursuit, key: jax.Array, obs: Observation) -> tuple[Pursuit, jax.Array]:
@@ -85,13 +85,7 @@ class Believing(Policy):
         return self.inner.steps_to_go(carry.course, self._updated(carry, obs).z)
 
     def _updated(self, carry: Pursuit, obs: Observation) -> Belief:
-        later, first = self.model.update(carry.belief, carry.action, obs), self.model.belief(obs)
-        return _either(carry.has_begun, later, first)
-
-
-@jax.jit
-def _either(condition: jax.Array, a: Carry, b: Carry) -> Carry:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), a, b)
+        return self.model.update(carry.belief, carry.action, obs)
 
 
 @jax.jit(static_argnums=2)
@@ -103,10 +97,12 @@ def _begun(policy: Believing, goals: Belief, ignore: tuple[int, ...] | str) -> P
         weights, cells = jax.lax.top_k(goals.weights, min(_RIVALS, model.network.size))
         cells = jnp.where(weights > _REFUTED * weights[:, :1], cells, cells[:, :1])
         states = goals.points[0, cells.ravel()]
+    states = jnp.where(jnp.all(goals.steps >= 0), states, jnp.nan)
     course = policy.inner.init(Goal(states, ignore))  # type: ignore[arg-type]
     actions, belief = model.actions, jax.tree.map(lambda x: x[0], goals)
     action = jnp.asarray(actions.stored()[0]) if actions.is_discrete else jnp.zeros(actions.shape)
-    return Pursuit(belief, belief.z, action, jnp.array(False), course, course)
+    unbegun = belief._replace(steps=belief.steps * 0 - 1)
+    return Pursuit(unbegun, belief.z, action, course, course)
 
 
 @jax.jit
@@ -116,23 +112,21 @@ def _step(
     model, inner, size = policy.model, policy.inner, policy.model.group.size
     expected = model.predict(carry.pursued, carry.action)[:size]
     state, weight = model.call("hypothesis", belief, expected)
-    state = jnp.where(carry.has_begun & (weight > _REFUTED * belief.confidence), state, belief.z)
+    state = jnp.where((belief.steps > 0) & (weight > _REFUTED * belief.confidence), state, belief.z)
     is_sure = belief.confidence >= beliefs.SURE
     apart = model.group.distance(belief.points, state[:size])
     rival = model.call("hypothesis", belief, belief.points[jnp.argmax(belief.weights * apart)])[0]
     left = inner.steps_to_go(carry.fresh, state)
     state = jnp.where(left < 1, rival, state)
-    state = jnp.where(is_sure, belief.z, state)
+    state = jnp.where(is_sure | (belief.steps < 0), belief.z, state)
     # A move that seemed to fail only teaches something if it is known where it was made. And to
     # dwell near the goal is no failure for a body that must be balanced there.
     course, action = inner.step(carry.course, key, state)
     is_balanced = bool(model.network.velocity_size) & (left < _BALANCED)
-    course = _either(is_sure & ~is_balanced, course, carry.fresh)
+    course = either(is_sure & ~is_balanced, course, carry.fresh)
     if isinstance(model.network, Histogram):
         action = _safe(policy, carry.fresh, key, belief, action)
-    return Pursuit(
-        belief, state, action.astype(carry.action.dtype), jnp.array(True), course, carry.fresh
-    ), action
+    return Pursuit(belief, state, action.astype(carry.action.dtype), course, carry.fresh), action
 
 
 def _safe(
@@ -151,4 +145,6 @@ def _safe(
 
     risks = jax.vmap(risk)(stored)
     safest = jnp.argmin(risks + _RISK * jax.random.uniform(key, risks.shape))
-    return jnp.where(risk(action) > risks.min() + _RISK, stored[safest], action)
+    return jnp.where(
+        risk(action) > risks.min() + _RISK, stored[safest].astype(action.dtype), action
+    )

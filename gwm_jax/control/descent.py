@@ -55,6 +55,10 @@ class Descent(Search):
         places = sides.places(self.model, self.sides, batch)
         return places.reshape(*obs.shape[: obs.ndim - len(shape)], -1)
 
+    def expect(self, z: jax.Array, action: jax.Array) -> jax.Array:
+        size = len(z) - (0 if self.sides is None else self.sides.shape[1])
+        return z.at[:size].set(self.model.predict(z[:size], action))
+
     def aim(self, target: Target) -> Course:
         course = self._unsolved(target)
         return course._replace(values=self.mdp.solved(course.stop, course.stop, course.surcharge))

@@ -17,7 +17,7 @@ from gwm_jax.data.dataset import Dataset, padded, preprocessed_copy
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.evaluation import scoring
 from gwm_jax.models import encoders
-from gwm_jax.models.world_model import WorldModel, centred
+from gwm_jax.models.world_model import WorldModel, centred, finite
 from gwm_jax.training.members import Members
 from gwm_jax.training.phase import Inputs, Variables
 from gwm_jax.training.problem import Training
@@ -36,16 +36,16 @@ class Greedy(Policy):
     stored_actions: np.ndarray
 
     def init(self, goal_obs: Observation) -> Carry:
-        return ()
+        return jnp.zeros(len(self.stored_actions))  # the values at the last finite observation
 
     def step(self, carry: Carry, key: jax.Array, obs: Observation) -> tuple[Carry, jax.Array]:
-        obs = centred(self.observations, obs)[None]
+        obs, is_seen = finite(self.observations, centred(self.observations, obs)[None])
         if self.model is None:
             x = self.preprocess(self.observations.arranged(obs))
         else:
             x = self.model.group.features(self.model.encode_centred(obs))
-        values = self.network.apply(self.variables, x)[0]
-        return carry, jnp.asarray(self.stored_actions)[jnp.argmax(values)]
+        values = jnp.where(is_seen, self.network.apply(self.variables, x)[0], carry)
+        return values, jnp.asarray(self.stored_actions)[jnp.argmax(values)]
 
 
 class Learner(NamedTuple):

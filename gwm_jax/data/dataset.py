@@ -12,6 +12,9 @@ from gwm_jax.data.frames import Frames, blocks
 from gwm_jax.data.transitions import Transitions
 from gwm_jax.threads import in_threads
 
+_SAMPLE_NUMBERS = 2**26
+_FEWEST_FRAMES = 8
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
@@ -41,6 +44,10 @@ class Dataset:
     def read(self, rows: np.ndarray) -> np.ndarray:
         """Internal: these rows of `frames`, as a network takes them."""
         return self.observations.canonical(self.frames[rows])
+
+    def affordable(self, count: int) -> int:
+        """Internal: `count`, or fewer if a sample of so many frames would be too large."""
+        return min(count, max(_FEWEST_FRAMES, _SAMPLE_NUMBERS // self.observations.size))
 
     def states(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The distinct frames that these transitions touch."""

@@ -6,12 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from gwm_jax.data import precision, spaces
+from gwm_jax.data import precision, scans, spaces
+from gwm_jax.data.frames import blocks
 from gwm_jax.data.increments import are_increments
 from gwm_jax.data.transitions import Transitions
 from gwm_jax.errors import InputError
 
 MAX_DISCRETE_ACTIONS = 1024
+_FEW_VALUES = 16  # whole numbers, which are labels whatever they do
+_SAMPLE = 2000  # rows
+_MOST_ENTRIES = 256  # of an observation, that are compared
+_ORDERED = 0.1  # the share of an entry's change that follows an action which is an amount
 _MIN_IMAGE_SIDE = 8
 _MAX_CHANNELS = 32
 
@@ -26,6 +31,9 @@ class ObservationFormat:
     offset: tuple[tuple[int, float], ...] = ()
     categories: tuple[tuple[int, int, int], ...] = ()
     stack: int = 1  # the consecutive frames that it is made of
+    columns: tuple[str, ...] = ()  # their names, if it came from a table
+    needs_float64: bool = False  # until the offset is gone
+    is_scan: bool = False  # of ranges, in which infinity and NaN mean no return
 
     @classmethod
     def of(cls, frames: Any) -> Self:
@@ -40,10 +48,23 @@ class ObservationFormat:
         categories = tuple(
             (n, first, count) for n, (first, count) in enumerate(table.tolist()) if count
         )
-        offset = None if plain.is_image else precision.offset(data.frames)
+        offset, needs_float64, ends = None, False, np.array([data.obs_index, data.next_index])
+        if not plain.has_pixels:
+            precision.require_steps(data.frames, ends)
+        if not plain.is_image:
+            offset, needs_float64 = precision.centring(data.frames, ends)
         values = enumerate([] if offset is None else offset.tolist())
         far = tuple((n, value) for n, value in values if value and not table[n : n + 1, 1].any())
-        return dataclasses.replace(plain, offset=far, categories=categories)
+        is_scan = len(plain.shape) == 1 and not plain.parts and not categories
+        sample = data.obs_index[:: 1 + len(data) // _SAMPLE]
+        return dataclasses.replace(
+            plain,
+            offset=far,
+            categories=categories,
+            columns=data._names.obs,
+            needs_float64=bool(needs_float64 and far),
+            is_scan=is_scan and scans.kind_of(data.frames[sample]) is not None,
+        )
 
     @property
     def size(self) -> int:
@@ -73,6 +94,16 @@ class ObservationFormat:
                 f"'obs' has shape {dict(given.parts) or given.shape}, but {owner} was trained on "
                 f"{dict(self.parts) or self.shape}. Store observations as they were in training."
             )
+        self.require_precision(frames.dtype)
+
+    def require_precision(self, dtype: np.dtype, is_on_device: bool = False) -> None:
+        """Refuses observations whose steps were rounded away before the offset could be taken."""
+        if self.needs_float64 and dtype.itemsize < 8 and (dtype.kind == "f" or is_on_device):
+            raise InputError(
+                f"The observations are {dtype}, which cannot hold this model's steps near "
+                f"{max((value for _, value in self.offset), key=abs):.7g}. Pass NumPy's float64, "
+                "outside jit and vmap, or turn on jax_enable_x64."
+            )
 
     @property
     def is_image(self) -> bool:
@@ -101,8 +132,8 @@ class ObservationFormat:
             entries, values = zip(*self.offset, strict=True)
             offset = np.bincount(entries, values, math.prod(self.shape))
             obs = obs - offset.reshape(self.shape)
-        is_wide = isinstance(obs, np.ndarray | np.generic) and obs.dtype.itemsize == 8
-        return obs.astype(np.float32) if is_wide else obs  # JAX would wrap large integers round
+        # JAX would wrap large integers round.
+        return obs.astype(np.float32) if obs.dtype.itemsize == 8 else obs
 
     def arranged(self, obs: Any) -> Any:
         """`canonical`, of a batch that is already centred."""
@@ -126,20 +157,37 @@ class ActionFormat:
     values: tuple[tuple[float, ...], ...] | None
     dt: float | None = None  # if actions are rates, the median time that a step takes
     are_increments: bool = False  # the data had times, on which its steps did not depend
+    columns: tuple[str, ...] = ()  # their names, if it came from a table
+    words: tuple[str, ...] = ()  # for which the actions 0, 1, ... stand
+    time_unit: float | None = None  # of `dt`, in seconds, if it is known
+    dtype: str | None = None  # what a policy gives, if neither int32 labels nor float32 would do
 
     @staticmethod
     def looks_discrete(data: Transitions) -> bool:
-        """True of categories, of whole numbers in one column, and of one-hot rows."""
+        """True of categories, of one-hot rows, and of one column of whole-number labels."""
         rows = data.action.reshape(len(data), -1)
         if data.action_categories is not None:
             return len(np.unique(rows, axis=0)) <= MAX_DISCRETE_ACTIONS
         if rows.shape[1] == 1:
-            return bool((rows.astype(float) % 1 == 0).all())
+            is_whole = bool((rows.astype(float) % 1 == 0).all())
+            return is_whole and (has_few_values(rows) or not _is_amount(data))
         return bool(np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all())
 
     @classmethod
     def infer(cls, data: Transitions, kind: str = "auto") -> Self:
         """The format of the data's actions. `kind` may overrule `looks_discrete`."""
+        own, names, dtype = cls._by_values(data, kind), data._names, data.action.dtype
+        is_usual = dtype.kind == "f" or (own.is_discrete and dtype in (np.int32, np.int64))
+        return dataclasses.replace(
+            own,
+            columns=names.action,
+            words=names.words,
+            time_unit=names.time_unit if own.dt else None,
+            dtype=None if is_usual and dtype != np.float16 else dtype.name,
+        )
+
+    @classmethod
+    def _by_values(cls, data: Transitions, kind: str) -> Self:
         action = data.action
         if kind == "continuous" or (kind == "auto" and not cls.looks_discrete(data)):
             if data.dt is None:
@@ -214,3 +262,32 @@ class ActionFormat:
                 f"Its actions are {', '.join(self.labels)}."
             )
         return indices
+
+
+def has_few_values(action: np.ndarray) -> bool:
+    """Whether these are a few whole numbers, apart from any NaN."""
+    known = action[~np.isnan(action)].astype(float)
+    return not (known % 1).any() and len(np.unique(known)) <= _FEW_VALUES
+
+
+def _is_amount(data: Transitions) -> bool:
+    """Whether many whole numbers are a throttle: labels count from 0 or 1, and have no order."""
+    if data.scene is not None or data._names.words:
+        return False
+    action = data.action.ravel().astype(float)
+    if action.min() < -1 or action.min() > np.ptp(action) / 2:
+        return True
+    rows = np.arange(0, len(data), 1 + len(data) // _SAMPLE)
+    every = 1 + math.prod(data.frames.shape[1:]) // _MOST_ENTRIES
+
+    def seen(frames: np.ndarray) -> np.ndarray:
+        flat = (block.reshape(len(block), -1) for block in blocks(data.frames, frames))
+        return np.concatenate([block[:, ::every].astype(float) for block in flat])
+
+    now, amount = seen(data.obs_index[rows]), action[rows] - action[rows].mean()
+    change, last_change = seen(data.next_index[rows]) - now, now - seen(data.obs_index[rows - 1])
+    # A force shows in the change of the change, and a move in the body's frame in its length.
+    effects = np.column_stack([change, change - last_change, np.linalg.norm(change, axis=1)])
+    effects -= effects.mean(axis=0)
+    shares = (amount @ effects) ** 2 / (np.sum(effects**2, axis=0) * (amount @ amount) + 1e-30)
+    return bool(shares.max() > _ORDERED + _FEW_VALUES / len(rows))

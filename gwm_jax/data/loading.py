@@ -8,8 +8,9 @@ from pathlib import Path
 
 from gwm_jax.data import checks, files, layouts, roles
 from gwm_jax.data.checks.assumptions import Assumptions
+from gwm_jax.data.layouts import frame_table, stable_worldmodel
 from gwm_jax.data.log import Log
-from gwm_jax.data.transitions import Transitions
+from gwm_jax.data.transitions import Reading, Transitions
 from gwm_jax.errors import InputError, needs_extra
 
 _LOG = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ def load_data(
 
     Args:
         path: an .npz, HDF5, CSV, TSV or Parquet file; a folder of such files or of .npy files; a
-            LeRobot folder; or a Minari folder or id.
+            Zarr, Lance or LeRobot data set; or a Minari folder or id.
         keys: the entries of dictionary observations to use. By default, all that are numbers.
         columns: the columns or arrays that have each role, as in `{"obs": "r*", "action": "v,w"}`.
             The roles are obs, action, time, episode, state, reward, and some rarer ones.
@@ -53,6 +54,18 @@ def load_data(
             raise
         holds = textwrap.shorten(", ".join(held), 300, placeholder=" ...")
         raise InputError(f"{path} (which holds {holds}): {error}") from error
+    return _announced(data)
+
+
+def checked(data: Transitions, source: str) -> Transitions:
+    """Collected transitions after the same checks. Their order and their resets are known."""
+    log = frame_table.log_of(data, Reading(source, {"terminal": ("terminated",)}, ()))
+    known = Assumptions(action="leads_on", reset="none", jumps="real", envs=1)
+    mended = checks.mend(log, known)
+    return _announced(mended.transitions()) if mended.is_mended else data
+
+
+def _announced(data: Transitions) -> Transitions:
     for note in data._reading.notes if data._reading else ():
         if note.is_mend:
             _LOG.warning(note.text)
@@ -73,7 +86,8 @@ def _read(path: Path, choice: roles.Choice, held: list[str]) -> Log:
         with needs_extra("data", f"Reading {path}"):
             from gwm_jax.data.layouts import minari_sets
         return minari_sets.read(folder, choice)
-    contents = files.open_path(path)
+    is_columns = (path / "ep_len.npz").is_file() and (path / "ep_offset.npz").is_file()
+    contents = stable_worldmodel.open_folder(path) if is_columns else files.open_path(path)
     held.extend(contents.pieces[0] or ["no arrays"])
     return layouts.interpret(contents, choice)
 

@@ -134,7 +134,7 @@ class Log:
             **self.extras,
         )
         data = as_pairs(data) if self.form == "pairs" else data
-        data._reading = self.reading
+        data._reading, data._names = self.reading, self.reading.names
         return data
 
     def _columns(self) -> Mapping[str, np.ndarray]:

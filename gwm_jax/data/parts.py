@@ -59,7 +59,7 @@ class Packed:
 
     @functools.cached_property
     def dtype(self) -> np.dtype:
-        is_far = any(precision.offset(part) is not None for part in self.parts.values())
+        is_far = any(precision.centring(part)[0] is not None for part in self.parts.values())
         return np.dtype(np.float64 if is_far else np.float32)
 
     def __getitem__(self, rows: Any) -> np.ndarray:

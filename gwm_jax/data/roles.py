@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from gwm_jax.data import clocks, names
 from gwm_jax.data.files.stored import Arrays, Stored, side_by_side
 from gwm_jax.errors import InputError
 
@@ -29,14 +30,13 @@ _NAMES = {
 }
 # These serve, in any letter case and in this order, if the role is free and the shape fits.
 _OTHER_NAMES = {
-    "obs": "pixels image images",
+    "obs": "pixels image images img",
     "next_obs": "obs_next new_obs obs2 next_pixels",
     "action": "act acts",
     "reward": "next.reward rew rews",
     "terminal": "next.done is_terminal",
     "timeout": "is_last episode_terminals",
     "episode": "episode_index episode_id episode_idx ep ep_idx trajectory traj_id run run_id trial",
-    "state": "gt true",
     "time": "time timestamp timestamps times t stamp time_s t_s time_ms seconds secs datetime",
     "dt": "dt",
     "env": "env env_id env_index env_idx",
@@ -53,7 +53,6 @@ _SPELLINGS = {
 }
 _VECTORS = ("obs", "next_obs", "action", "state", "next_state")
 CHOOSABLE = (*_VECTORS, "time", "episode", "reward", "terminal", "timeout", "scene", "env")
-_COUNTER = re.compile(r"(.*[ _.])?(index|idx|id|step|seq|frame|row)|unnamed.*|_.*")
 
 
 class Choice(NamedTuple):
@@ -82,24 +81,32 @@ def assign(arrays: Arrays, choice: Choice, is_table: bool = False) -> Arrays:
     found = {r: _matching(arrays, r, patterns) for r, patterns in choice.columns.items()}
 
     def free() -> list[str]:
-        return [name for name in arrays if not any(name in own.values() for own in found.values())]
+        taken = {name for own in found.values() for name in own.values()}
+        return [name for name in arrays if name not in taken]
 
-    for role, own in _by_name(free(), found).items():
-        found[role] = own
+    found |= _by_name(free(), found)
+    # These never become observations, even if their own role is taken.
+    truths = [n for n in free() if names.is_truth(n) and arrays[n].dtype.kind in "biuf"]
+    stamps = [n for n in free() if n not in truths and clocks.is_clock(n, arrays[n])]
+    counters = [n for n in free() if is_table and names.is_counter(n)]
     for role, spellings in _SPELLINGS.items():
         if role not in found and not (role == "obs" and "frames" in found):
-            candidates = (_spelt(free(), each, is_table and role in _VECTORS) for each in spellings)
+            spare = {*truths, *stamps, *counters} if role in _VECTORS else set(truths)
+            usable = [name for name in free() if name not in spare]
+            candidates = [_spelt(usable, each, is_table and role in _VECTORS) for each in spellings]
+            candidates += [{"": name} for name in stamps if role == "time"]
             fitting = [own for own in candidates if own and _fits(role, own, arrays, found)]
             found |= {role: fitting[0]} if fitting else {}
-    if is_table and "obs" not in found:
-        rest = [
-            n
-            for n in free()
-            if arrays[n].dtype.kind in "biuf" and not _COUNTER.fullmatch(n.lower())
-        ]
-        after = {name: name for name in rest if name.lower().startswith("next_")}
-        found |= {"obs": own} if (own := {n: n for n in rest if n not in after}) else {}
-        found |= {"next_obs": after} if after and "next_obs" not in found else {}
+    for role in ("state", "next_state"):
+        own = {n: n for n in truths if ("next" in names.words(n)) == (role == "next_state")}
+        if own and role not in found and _fits("state", own, arrays, found):
+            found[role] = own
+    if is_table and "obs" not in choice.columns:
+        spare = {*truths, *stamps, *counters}
+        rest = [n for n in free() if arrays[n].dtype.kind in "biuf" and n not in spare]
+        found |= _observed(rest, found)
+    if is_table and "time" not in found:
+        _require_no_written_time(arrays, free())
     if not found.keys() & {"obs", "frames"} and "state" not in choice.columns:
         found = {role.replace("state", "obs"): own for role, own in found.items()}
     return {
@@ -112,22 +119,50 @@ def assign(arrays: Arrays, choice: Choice, is_table: bool = False) -> Arrays:
     }
 
 
+def _observed(rest: list[str], found: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+    """A table's observations, given the `rest` of its numbers, which have no role."""
+    if "obs" not in found:
+        after = {name: name for name in rest if name.lower().startswith("next_")}
+        own = {"obs": {name: name for name in rest if name not in after}, "next_obs": after}
+        return {role: each for role, each in own.items() if each and role not in found}
+    # Unlike "obs_3" and "obs.x", a name such as "obs_distance" may be one sensor's among others.
+    worded = [n for n in found["obs"].values() if re.fullmatch(r"[a-z]+[ _][a-z].*", n.lower())]
+    if rest and len(worded) == len(found["obs"]) and "next_obs" not in found:
+        raise InputError(
+            f"The observations may be {', '.join(worded)} alone, or {', '.join(rest)} too. Name "
+            "them, with --columns=obs=."
+        )
+    return {}
+
+
+def _require_no_written_time(arrays: Arrays, free: Iterable[str]) -> None:
+    for name in free:
+        if names.is_clock(name) and arrays[name].dtype.kind == "U":
+            raise InputError(
+                f"{arrays[name].label} has {str(arrays[name].load()[0])!r}. Write times as numbers "
+                "or as in 2026-03-01 14:05:09.25, or leave them out with --columns=time=."
+            )
+
+
 def _matching(arrays: Arrays, role: str, patterns: Sequence[str]) -> dict[str, str]:
-    names = []
+    found = []
     for pattern in patterns:
         # Brackets are text here, as in "range[0]".
         wildcard = pattern.lower().replace("[", "[[]")
         matches = [name for name in arrays if fnmatch.fnmatchcase(name.lower(), wildcard)]
         if not matches:
-            raise InputError(f"No array or column matches {pattern!r}, which is to be '{role}'.")
-        names += [pattern] if pattern in arrays else matches
-    return {name: name for name in names}
+            file = f" in {next(iter(arrays.values())).file}" if arrays else ""
+            raise InputError(
+                f"No array or column{file} matches {pattern!r}, which is to be '{role}'."
+            )
+        found += [pattern] if pattern in arrays else matches
+    return {name: name for name in found}
 
 
-def _by_name(names: Iterable[str], taken: Collection[str]) -> dict[str, dict[str, str]]:
+def _by_name(free: Iterable[str], taken: Collection[str]) -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = {}
     spelt: dict[str, str] = {}
-    for name in names:
+    for name in free:
         head, _, part = name.partition("/")
         if shard := re.fullmatch(r"frames.(\d+)", name):
             head, part = "frames", f"#{int(shard[1]):012}"
@@ -140,11 +175,11 @@ def _by_name(names: Iterable[str], taken: Collection[str]) -> dict[str, dict[str
     return found
 
 
-def _spelt(names: Sequence[str], spelling: str, is_prefix: bool) -> dict[str, str]:
+def _spelt(free: Sequence[str], spelling: str, is_prefix: bool) -> dict[str, str]:
     """The names that are `spelling`, with any unit or part, as in "Time (s)" and "obs_3"."""
     part = r"(?:[ _./\[]|(?=\d))(.+)" if is_prefix else r"[./](.+)"
     pattern = rf"{re.escape(spelling).replace('_', '[ _]')}(?: ?[(\[][a-zµ]+[)\]]|{part})?"
-    matches = (re.fullmatch(pattern, name, re.IGNORECASE) for name in names)
+    matches = (re.fullmatch(pattern, name, re.IGNORECASE) for name in free)
     return {match[1] or "": match[0] for match in matches if match}
 
 
@@ -153,7 +188,12 @@ def _fits(
 ) -> bool:
     """Whether arrays with a common word for a name can be what the word suggests."""
     array = arrays[next(iter(own.values()))]
-    if role in ("obs", "next_obs", "action"):
+    if role in ("obs", "next_obs"):
+        # In a table, an "image" may be a file's name or number.
+        is_named_picture = re.match(r"im|pix", next(iter(own.values())).lower())
+        is_single = len(own) == 1 and len(array.shape) == 1
+        return bool(array.shape) and not (is_named_picture and is_single)
+    if role == "action":
         return bool(array.shape)
     if not found.get("action") or not array.shape or (role != "state" and len(own) > 1):
         return False

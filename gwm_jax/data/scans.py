@@ -47,7 +47,10 @@ def with_no_return_as_zero(frames: np.ndarray) -> np.ndarray:
     is_missed = ~np.isfinite(frames)
     if not is_missed.any():
         return frames
-    is_missed &= ~np.isnan(frames).all(axis=1, keepdims=True)
+    is_read = ~np.isnan(frames).all(axis=1)
+    is_missed &= is_read[:, None]
+    if is_missed.sum() < _FEWEST_MISSES:
+        return frames
     mended = np.where(is_missed, 0, frames)
-    is_scan = is_missed.sum() >= _FEWEST_MISSES and not (mended < 0).any() and kind_of(mended)
+    is_scan = not (mended < 0).any() and kind_of(mended[is_read])
     return mended if is_scan else frames

@@ -89,7 +89,10 @@ def _filled(space: Any, numbers: Iterator[Any]) -> Any:
         return {key: _filled(part, numbers) for key, part in inner.items()}
     if inner is not None:
         return tuple(_filled(part, numbers) for part in inner)
-    return np.fromiter(numbers, space.dtype, int(np.prod(space.shape))).reshape(space.shape)[()]
+    own = np.array([next(numbers) for _ in range(int(np.prod(space.shape)))])
+    own = own.round() if space.dtype.kind != "f" and own.dtype.kind == "f" else own
+    array = own.astype(space.dtype).reshape(space.shape)
+    return array if is_kind(space, "Box") else array[()]
 
 
 def one_hot(rows: Any, table: np.ndarray) -> Any:

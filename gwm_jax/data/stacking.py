@@ -29,7 +29,7 @@ class _Stacks:
 
     @functools.cached_property
     def dtype(self) -> np.dtype:
-        is_wide = self.frames.dtype.itemsize == 8 and precision.offset(self.frames) is None
+        is_wide = self.frames.dtype.itemsize == 8 and precision.centring(self.frames)[0] is None
         return np.dtype(np.float32) if is_wide else self.frames.dtype
 
     def __getitem__(self, rows: Any) -> np.ndarray:
@@ -65,13 +65,15 @@ def stack_frames(data: Transitions, count: int) -> Transitions:
     first[before] = first[before + 1] = before[np.searchsorted(run, run)]
     history = np.maximum(np.c_[: len(rows)] - np.arange(count)[::-1], first[:, None])
     state = data.replace().state
-    return data.replace(
+    stacked = data.replace(
         frames=_stacks(data.frames, rows[history]),
         obs_index=before,
         next_index=before + 1,
         state=None if state is None else state[rows],
         obs_categories=_stacked_categories(data, count),
     )
+    stacked._names = data._names
+    return stacked
 
 
 def _stacked_categories(data: Transitions, count: int) -> np.ndarray | None:

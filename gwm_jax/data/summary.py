@@ -30,7 +30,8 @@ def in_brief(data: Transitions) -> list[str]:
     if not (reading := data._reading):
         return []
     notes = [note.text for note in reading.notes if not note.is_mend]
-    return [f"Read as {reading.layout}: {_roles(data)}.", *notes]
+    ignored = f" Ignored: {_listed(reading.ignored)}." * bool(reading.ignored)
+    return [f"Read as {reading.layout}: {_roles(data)}.{ignored}", *notes]
 
 
 def _roles(data: Transitions) -> str:

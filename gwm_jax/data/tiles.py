@@ -84,7 +84,7 @@ def side_of(data: Dataset) -> int:
     grids = list(filter(None, (Tiles.of(observations, side) for side in range(1, 65))))
     if not grids:
         return 0
-    sample = data.read(states[:: math.ceil(len(states) / _SAMPLE)])
+    sample = data.read(states[:: math.ceil(len(states) / data.affordable(_SAMPLE))])
     counts = [len(np.unique(each.kinds(sample))) for each in grids]
     most = min(_MOST_KINDS, _MORE_KINDS * min(counts))
     for tiles, count in zip(grids[::-1], counts[::-1], strict=True):

@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from gwm_jax.data import parts, scans
 from gwm_jax.data.frames import Frames, finite_rows, is_lazy, not_finite
+from gwm_jax.data.names import Names
 from gwm_jax.errors import InputError
 
 # The arrays with one row for each transition, in either layout.
@@ -33,6 +34,7 @@ class Reading:
     roles: Mapping[str, tuple[str, ...]]  # the arrays or columns that each role was read from
     ignored: tuple[str, ...]
     notes: tuple[Note, ...] = ()
+    names: Names = Names()
 
 
 class Transitions:
@@ -44,8 +46,8 @@ class Transitions:
 
     `action` is (N,) integers or (N, A) floats. `reward`, `terminal`, `episode` and `scene` are (N,)
     and optional. The true `state` is read only by evaluation: it is (N, ...) with `next_state`
-    beside pairs, and (F, ...) beside frames. `dt` (N,) is the time that each step took, and makes a
-    continuous action a rate.
+    beside pairs, and (F, ...) beside frames, with NaN where it is unknown. `dt` (N,) is the time
+    that each step took, and makes a continuous action a rate.
 
     `obs_categories` (D, 2) marks the entries of a flat observation that are categories: each row is
     the first category and their count, or zeros for a plain number. `action_categories` (A, 2) says
@@ -83,6 +85,7 @@ class Transitions:
             raise InputError(f"'action' has shape {self.action.shape}; make it (N,) or (N, A).")
         self._is_pairs = frames is None
         self._reading: Reading | None = None
+        self._names = Names()
         self.frames: Frames
         if frames is None:
             self.frames = _joined("obs", obs, "next_obs", next_obs, count)
@@ -111,8 +114,7 @@ class Transitions:
         elif self._is_pairs and state is not None:
             self.state = numbers("state", state, count)
         elif state is not None:
-            # The state of a frame that begins no step may be unknown.
-            self.state = numbers("state", state, self.frames.shape[0], "frame", self.obs_index)
+            self.state = numbers("state", state, self.frames.shape[0], "frame")
 
     def __len__(self) -> int:
         return len(self.action)
@@ -132,12 +134,17 @@ class Transitions:
 
     def replace(self, **arrays: Any) -> "Transitions":
         """A copy with these arrays changed, in the frames layout. Frames are shared."""
-        names = (*_COLUMNS, *_CATEGORIES, "frames", "obs_index", "next_index", "state")
-        kept: dict[str, Any] = {name: getattr(self, name) for name in names}
+        every = (*_COLUMNS, *_CATEGORIES, "frames", "obs_index", "next_index", "state")
+        kept: dict[str, Any] = {name: getattr(self, name) for name in every}
+        names = self._names
         if self._is_pairs and self.state is not None:
             kept["state"] = states_by_frame(self.state, self.next_state)
         changed = Transitions(**kept | arrays)
         changed._reading = None if "state" in arrays else self._reading
+        renamed = {"frames": {"obs": ()}, "action": {"action": (), "words": ()}}
+        for name in arrays.keys() & renamed.keys():  # the names were those of the old array
+            names = names._replace(**renamed[name])  # type: ignore[arg-type]
+        changed._names = names._replace(time_unit=None) if "dt" in arrays else names
         return changed
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -170,19 +177,14 @@ def as_pairs(data: Transitions) -> Transitions:
         pairs.obs_index, pairs.next_index = np.arange(count), np.arange(count, 2 * count)
     if pairs.state is not None:
         pairs.state, after = np.split(pairs.state[rows], 2)
-        pairs.next_state = after if finite_rows(after).all() else None
+        is_known = finite_rows(after).mean() >= finite_rows(pairs.state).mean() / 2
+        pairs.next_state = after if is_known else None
     pairs._is_pairs = True
     return pairs
 
 
-def numbers(
-    name: str,
-    value: Any,
-    length: int | None = None,
-    per: str = "action",
-    used: np.ndarray | None = None,
-) -> np.ndarray:
-    """`value` as an array, if it has (`length`) rows of numbers, and the `used` ones are finite."""
+def numbers(name: str, value: Any, length: int | None = None, per: str = "action") -> np.ndarray:
+    """`value` as an array, if it has (`length`) rows of finite numbers. A state may be NaN."""
     if value is None:
         raise InputError(
             f"The data has no '{name}'. Give obs, action and next_obs, or frames, action, "
@@ -200,8 +202,8 @@ def numbers(
         raise InputError(f"'{name}' has shape {array.shape}; it needs at least one row of numbers.")
     if length is not None and len(array) != length:
         raise InputError(f"'{name}' has {len(array)} rows; it needs one for each {per}, {length}.")
-    wrong = np.flatnonzero(~finite_rows(array))
-    if len(wrong := wrong if used is None else np.intersect1d(wrong, used)):
+    known = np.where(np.isnan(array), 0, array) if name in ("state", "next_state") else array
+    if len(wrong := np.flatnonzero(~finite_rows(known))):
         raise not_finite(f"'{name}'", wrong[0])
     return array
 

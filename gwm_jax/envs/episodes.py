@@ -1,7 +1,7 @@
 """Rolling out environments, and joining what they give into data sets."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ def play(env: Any, actions: Iterable[Any], **reset: Any) -> Episode:
         steps.append((action, np.float32(reward), bool(terminated)))
         if terminated or truncated:
             break
-    state = None if states[0] is None else np.stack(states)
+    state = np.stack(states) if _are_alike(states) else None
     action, reward, terminal = map(np.array, zip(*steps, strict=True))
     return Episode(
         np.stack(frames), state, action, reward, terminal, getattr(env, "categories", {})
@@ -88,6 +88,12 @@ def join(episodes: Iterator[Episode], transitions: int) -> Transitions:
         reward=reward if has_task else None,
         terminal=terminal if has_task else None,
         episode=number,
-        state=None if states[0] is None else np.concatenate(states),
+        state=np.concatenate(states) if _are_alike(states, 1) else None,
         **categories[0],
     )
+
+
+def _are_alike(states: Sequence[np.ndarray | None], axis: int = 0) -> bool:
+    """Whether all are known and have one shape, from this axis on."""
+    shapes = {None if state is None else np.shape(state)[axis:] for state in states}
+    return len(shapes) == 1 and None not in shapes

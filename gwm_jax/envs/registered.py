@@ -71,7 +71,8 @@ class _AsArrays(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._observation(obs), self._info(obs, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if not self._actions.is_plain and not isinstance(action, Mapping | tuple):
+        is_box = isinstance(self.action_space, gymnasium.spaces.Box)
+        if (is_box or not self._actions.is_plain) and not isinstance(action, Mapping | tuple):
             action = self._actions.native(np.ravel(action))
         obs, reward, terminated, truncated, info = self.env.step(action)
         return self._observation(obs), reward, terminated, truncated, self._info(obs, info)
@@ -93,7 +94,10 @@ class _AsArrays(gymnasium.Wrapper[Any, Any, Any, Any]):
         own: dict[str, Any] = {} if success is None else {"success": bool(success)}
         if isinstance(obs, Mapping):
             own |= {key: np.array(obs[key], float) for key in GOAL_KEYS if key in obs}
-        state = np.array(getattr(self.unwrapped, "state", None))
+        try:
+            state = np.array(getattr(self.unwrapped, "state", None))
+        except ValueError:  # it is ragged
+            return own
         return own | ({"state": state.astype(float)} if state.dtype.kind in "iuf" else {})
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from gwm_jax.data import Transitions, load_data, save_data
 from gwm_jax.data.limits import MAX_BYTES
+from gwm_jax.data.loading import checked
 from gwm_jax.data.transitions import as_pairs
 from gwm_jax.envs import episodes as rollouts
 from gwm_jax.envs.workers import exit_on_sigterm, in_order, kept_open
@@ -168,6 +169,8 @@ class World:
         bar = Bar(total=self.transitions, desc="collect", disable=not progress or None)
         with bar, contextlib.closing(self._episodes(bar)) as episodes:
             data = rollouts.join(episodes, self.transitions)
+        if self._kind is _REGISTERED:
+            return checked(data, self.name)
         return data if self._kind.is_slow else as_pairs(data)
 
     def _episodes(self, bar: Bar | None = None) -> Generator[rollouts.Episode, None, None]:

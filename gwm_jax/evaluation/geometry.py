@@ -28,7 +28,7 @@ def spread(rows: np.ndarray, most: int = _SAMPLE) -> np.ndarray:
 
 
 def true_state(given: Transitions | None) -> np.ndarray | None:
-    """The true state (N, K) before each transition."""
+    """The true state (N, K) before each transition, with NaN where it is unknown."""
     if given is None or given.state is None:
         return None
     return given.state[given.obs_index].reshape(len(given), -1).astype(float)

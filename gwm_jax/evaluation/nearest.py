@@ -9,6 +9,7 @@ import numpy as np
 from gwm_jax.blocks import in_blocks
 from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset, index
+from gwm_jax.data.matching import matched
 from gwm_jax.data.stacking import stack_frames
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation import scoring
@@ -39,7 +40,7 @@ def nearest_frames(model: WorldModel, data: Transitions, z: Latent, count: int =
         >>> bool((gwm.nearest_frames(model, data, z)[:, 0] == data.next_obs).all())
         True
     """
-    leading, indexed = model.latent_axes(z), as_seen(model, data)
+    indexed, leading = as_seen(model, data), model.latent_axes(z)
     states = indexed.states()
     if not 1 <= count <= len(states):
         raise InputError(f"count is {count}; the data has {len(states)} distinct observations.")
@@ -58,6 +59,9 @@ def nearest(
 
 def as_seen(model: WorldModel, data: Transitions) -> Dataset:
     """`data` as this model reads it: stacked as its own was, if that is still to do."""
+    if not isinstance(model, WorldModel):
+        raise InputError(f"model is a {type(model).__name__}; pass run.model() or gwm.load(path).")
+    data = matched(data, model.observations, model.actions)
     if data.frames.shape[1:] != model.observations.shape:
         data = stack_frames(data, model.observations.stack)
     model.observations.require(data.frames, "the model")

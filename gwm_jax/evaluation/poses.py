@@ -33,7 +33,7 @@ def measure(trained: Trained) -> Metrics:
         return result
     names, found = probes.column_names(trained.given, state.shape[1]), []
     for rows, (z, _) in zip(samples, ends, strict=True):
-        is_clear = (z.seen > CLEAR).all(axis=1)
+        is_clear = (z.seen > CLEAR).all(axis=1) & np.isfinite(state[rows]).all(axis=1)
         if not is_clear.any():
             return result
         found.append(_probe(bodies, np.asarray(z.pose)[is_clear], state, rows[is_clear], names))

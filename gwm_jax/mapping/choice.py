@@ -192,7 +192,7 @@ class _Judge:
         if found.doubt or found.is_flat or self._is_exact(found):
             return found
         for name, rival in self._rivals(found):
-            if not _clearly_beats(found.score, rival):
+            if not clearly_beats(found.score, rival):
                 doubt = f"{found.group} scores {found.score:.2f}, and {name} {rival:.2f}."
                 return dataclasses.replace(found, doubt=doubt)
         return found
@@ -200,7 +200,7 @@ class _Judge:
     def is_settled_by(self, found: Candidate) -> bool:
         """Whether costlier proposers can be spared."""
         if found.is_flat and not self._is_exact(found):
-            return _clearly_beats(found.score, self.plain(found.group.step_size).score)
+            return clearly_beats(found.score, self.plain(found.group.step_size).score)
         # The angle round a hole in the graph is rough, unless the actions even it out.
         is_rough = found.proposer == "loops" and not found.gains[:, found.circles].any(axis=0).all()
         return self._is_exact(found) or not (found.doubt or is_rough)
@@ -230,5 +230,5 @@ def _simplest(candidates: list[Candidate]) -> Candidate:
     return min(ties, key=lambda each: each.group.step_size)
 
 
-def _clearly_beats(score: float, rival: float) -> bool:
+def clearly_beats(score: float, rival: float) -> bool:
     return 1 - score < (1 - _CLEAR) * (1 - max(rival, 0))

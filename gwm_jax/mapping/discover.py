@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.spatial
 
-from gwm_jax.data import Transitions, tiles
+from gwm_jax.data import Transitions, increments, tiles
 from gwm_jax.data.dataset import Dataset, index, preprocessed_copy
 from gwm_jax.data.formats import ActionFormat
 from gwm_jax.data.thumbnails import thumbnails
@@ -123,12 +123,26 @@ def of_dataset(
     return choice.of_rows(table, np.arange(len(table)), group, given)
 
 
+def action_format(data: Transitions, kind: str) -> ActionFormat:
+    """`ActionFormat.infer`, but the maps' scores settle any doubt between rates and increments."""
+    as_rates = ActionFormat.infer(data, kind)
+    if as_rates.dt is None or not increments.is_undecided(data):
+        return as_rates
+    as_increments = dataclasses.replace(as_rates, dt=None, time_unit=None, are_increments=True)
+    rows = np.arange(min(len(data), _STRETCH))
+    first, second = (
+        of_dataset(index(data, each).subset(rows)) for each in (as_rates, as_increments)
+    )
+    is_better = first and second and choice.clearly_beats(second.best.score, first.best.score)
+    return as_increments if is_better else as_rates
+
+
 def _indexed(data: Transitions, actions: str | None) -> Dataset:
     if not isinstance(data, Transitions):
         raise InputError(f"data is a {type(data).__name__}; pass gwm.load_data(path).")
     if actions not in (None, "auto", "discrete", "continuous"):
         raise InputError(f"actions is {actions!r}; choose discrete or continuous.")
-    return index(data, ActionFormat.infer(data, actions or "auto"))
+    return index(data, action_format(data, actions or "auto"))
 
 
 def _most_rows(data: Dataset) -> int:

@@ -78,7 +78,9 @@ class Scorer:
             views = graph.standardised(placed[nearest])
             guesses = [views[:, :count].mean(axis=1) for count in _NEIGHBOURS]
             if graph.survey and candidate.proposer == graph.survey.candidate.proposer:
-                guesses.append(graph.in_units(graph.survey.views(landing, placed[nearest])))
+                drawn = np.nan_to_num(graph.in_units(graph.survey.views(landing, placed[nearest])))
+                # A mean of neighbours hedges against the odometry's noise. A drawn view must too.
+                guesses.append(drawn * np.sum(drawn * seen) / (np.sum(drawn**2) or 1))
             missed = min(_unexplained(np.nan_to_num(guess) * is_known, seen) for guess in guesses)
             scores.append(Score(1 - missed, metric))
             # A sensor may say nothing of some coordinate, and then a neighbour need not share it.

@@ -128,7 +128,7 @@ def _bodies(data: Dataset, named_columns: str) -> tuple[Bodies, Variables]:
         rows = spread(np.arange(len(data)))
         ends = (data.read(own[rows]).astype(float) for own in (data.source, data.target))
         return Bodies(pose_columns.find(*ends, named_columns)), {}  # type: ignore[call-arg,arg-type]
-    frames = data.read(spread(data.states(), _FRAMES))
+    frames = data.read(spread(data.states(), data.affordable(_FRAMES)))
     frames, rescale = scaling.within_unit_range(np.asarray(reader.preprocess(frames)))  # type: ignore[arg-type]
     found = sprites.find(frames)
     constants = {f"sprite_{kind}": sprite for kind, sprite in enumerate(found.sprites)}

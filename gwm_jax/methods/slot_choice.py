@@ -18,7 +18,7 @@ def tolerance(noise: float) -> np.float32:
 
 def broken_prior(data: Dataset) -> str | None:
     """The first that fails, as a clause."""
-    rows = spread(np.arange(len(data)), _STEPS)
+    rows = spread(np.arange(len(data)), data.affordable(4 * _STEPS) // 4)
     ends = [data.read(at[rows]) for at in (data.source, data.target)]
     frames = np.array(ends, np.float32)
     before, after = frames / (np.ptp(frames) or 1)

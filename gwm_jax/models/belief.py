@@ -21,7 +21,7 @@ class Belief(NamedTuple):
         spread: (...,) the root mean square distance of the belief from `z`.
         surprise: (...,) in nats, how much less likely the last observation was than if nothing had
             been known. It is negative while the model knows where it is.
-        steps: (...,) the updates so far.
+        steps: (...,) the updates so far, or −1 if it has yet to see a finite observation.
         last_view: what a filter of range scans keeps of the last one.
 
     Example:

@@ -116,9 +116,11 @@ class Preprocess:
         if self.block != (1, 1):
             (rows, columns), (height, width) = self.block, obs.shape[1:3]
             padding = (0, 0), (0, -height % rows), (0, -width % columns), (0, 0)
-            x = jnp.pad(obs, padding, mode="edge").astype(jnp.float32)
-            cells = [x[:, i::rows, j::columns] for i in range(rows) for j in range(columns)]
-            mean = sum(cells[1:], cells[0]) / len(cells)
+            x = jnp.pad(obs, padding, mode="edge")
+            # Strided sums, which XLA does faster on a CPU than a reshaped mean.
+            lines = sum((x[:, i::rows].astype(jnp.float32) for i in range(rows)), jnp.zeros(()))
+            total = sum((lines[:, :, j::columns] for j in range(columns)), jnp.zeros(()))
+            mean = total.astype(jnp.float32) / (rows * columns)
             obs = jnp.round(mean).astype(jnp.uint8) if obs.dtype == jnp.uint8 else mean
         return obs.swapaxes(1, 2) if self.columns_first else obs
 

@@ -64,6 +64,11 @@ class Network(nn.Module):
         later = self.observe(z, action, self.predict(z, action), encoded)
         return Belief._sure(jax.tree.map(lambda leaf: leaf[0], later), belief.steps + 1)
 
+    def coasted(self, belief: Belief, action: jax.Array) -> Belief:
+        """Internal: after one more action, with no observation."""
+        later = self.predict(*jax.tree.map(lambda leaf: leaf[None], (belief.z, action)))
+        return Belief._sure(jax.tree.map(lambda leaf: leaf[0], later), belief.steps + 1)
+
     def credible_level(self, belief: Belief, pose: Latent) -> jax.Array:
         """Internal: the weight of the places that one belief holds likelier than this one."""
         return jnp.where(self.group.distance(belief.z, pose) > 0, 1.0, 0.0)

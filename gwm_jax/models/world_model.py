@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from gwm_jax.blocks import in_single_precision
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
 from gwm_jax.models.belief import Belief
@@ -45,12 +46,12 @@ class WorldModel:
         return self.network.group
 
     def encode(self, obs: ArrayLike | Mapping[str, ArrayLike]) -> Latent:
-        """The latents (..., D) of observations (..., *shape)."""
+        """The latents (..., D) of observations (..., *shape). One that is not finite gives NaN."""
         return self.encode_centred(centred(self.observations, obs))
 
     def encode_centred(self, obs: jax.Array) -> Latent:
         """Internal: `encode`, after `centred`."""
-        return self._on_observations("encode", obs)
+        return _encoded(self, obs)
 
     def predict(self, z: Latent, action: ArrayLike, dt: ArrayLike | None = None) -> Latent:
         """The latents after an action: ẑ' = z ⊕ Δ(z, a), for the group model.
@@ -105,6 +106,9 @@ class WorldModel:
         space. `predict` and `rollout` take such a state as it is. The rigid-body model gains each
         body's last step, and keeps track of a hidden one. Without memory, it is `encode(obs)`.
 
+        An observation that is not finite is skipped, and the state goes where it was predicted to.
+        Until the first finite one, the state is NaN.
+
         Args:
             obs: T + 1 observations, (T + 1, ..., *shape).
             actions: the T actions between them, (T, ...).
@@ -118,13 +122,11 @@ class WorldModel:
                 f"{actions.shape}. Give T + 1 observations and T actions, time first."
             )
         steps = self._timed(actions, dt, (leading[0] - 1, *leading[1:]))
-        return _filter(self, self._on_observations("evidence", obs), *steps)
+        return _filter(self, _evidence(self, obs), *steps)
 
     def belief(self, obs: ArrayLike | Mapping[str, ArrayLike]) -> Belief:
         """Where it may be after an episode's first observation (..., *shape). See `update`."""
-        obs = centred(self.observations, obs)
-        rank = obs.ndim - len(self.observations.shape)
-        return _each(self, "first_belief", rank, self._on_observations("evidence", obs))
+        return _first(self, _evidence(self, centred(self.observations, obs)))
 
     def update(
         self,
@@ -140,8 +142,7 @@ class WorldModel:
                 f"Observations have shape {obs.shape}, but these beliefs take one each, of shape "
                 f"{leading + self.observations.shape}."
             )
-        evidence = self._on_observations("evidence", obs)
-        return _updated(self, belief, evidence, *self._timed(action, dt, leading))
+        return _updated(self, belief, _evidence(self, obs), *self._timed(action, dt, leading))
 
     def credible_level(self, belief: Belief, z: Latent) -> jax.Array:
         """(...,) the belief's weight on places that are likelier than `z` (..., D).
@@ -200,8 +201,16 @@ class WorldModel:
 
     def _on_observations(self, method: str, obs: jax.Array) -> Any:
         leading = _leading_axes("Observations", obs.shape, self.observations.shape)
-        batch = self.observations.arranged(obs.reshape(-1, *self.observations.shape))
-        return _with_leading(self.call(method, batch), leading)
+        batch = obs.reshape(math.prod(leading), *self.observations.shape)
+        return _with_leading(self._on_batch(method, self.observations.arranged(batch)), leading)
+
+    def _on_batch(self, method: str, *batch: Any, options: tuple[str, ...] = ()) -> Any:
+        """`call`, even on an empty batch, which a network cannot flatten."""
+        call = functools.partial(self.call, method, options=options)
+        if len(jax.tree.leaves(batch)[0]):
+            return call(*batch)
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype), batch)
+        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype)[:0], jax.eval_shape(call, *one))
 
     def _timed(
         self, action: ArrayLike, dt: ArrayLike | None, leading: tuple[int, ...] | None = None
@@ -240,7 +249,7 @@ class WorldModel:
         leading = jnp.broadcast_shapes(z_leading, is_known.shape)
         z = jax.tree.map(lambda x: _as_batch(x, len(z_leading), leading), z)
         canonical, is_known = (_as_batch(x, is_known.ndim, leading) for x in (canonical, is_known))
-        result = _nan_unless(is_known, self.call(method, z, canonical, options=options))
+        result = _nan_unless(is_known, self._on_batch(method, z, canonical, options=options))
         return _with_leading(result, leading)
 
     def _canonical(self, stored: ArrayLike) -> tuple[jax.Array, jax.Array]:
@@ -276,6 +285,7 @@ def abstract(network: Network, observations: ObservationFormat, actions: ActionF
         actions.stored()[:1] if actions.is_discrete else np.zeros((1, *actions.shape))
     )
 
+    @in_single_precision
     def build() -> Abstract:
         variables = dict(network.init(jax.random.key(0), obs, action))
         z = network.apply(variables, obs, method="encode")
@@ -289,23 +299,75 @@ def _rollout(model: WorldModel, z: Latent, inputs: tuple[jax.Array, jax.Array | 
     return jax.lax.scan(lambda z, step: (model.predict(z, *step),) * 2, z, inputs)[1]
 
 
+class _Evidence(NamedTuple):
+    values: Any  # the network's, of zeros where nothing was seen
+    is_seen: jax.Array
+
+
+def finite(observations: ObservationFormat, obs: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Centred observations with zeros for NaN and infinity, and (...,) which are usable."""
+    axes, is_finite = tuple(range(-len(observations.shape), 0)), jnp.isfinite(obs)
+    is_seen = ~jnp.isnan(obs).all(axes) if observations.is_scan else is_finite.all(axes)
+    return jnp.where(is_finite, obs, jnp.zeros_like(obs)), is_seen
+
+
 @jax.jit
-def _filter(model: WorldModel, evidence: Any, actions: jax.Array, is_known: jax.Array) -> Latent:
+def _encoded(model: WorldModel, obs: jax.Array) -> Latent:
+    obs, is_seen = finite(model.observations, obs)
+    return _nan_unless(is_seen, model._on_observations("encode", obs))
+
+
+@jax.jit
+def _evidence(model: WorldModel, obs: jax.Array) -> _Evidence:
+    obs, is_seen = finite(model.observations, obs)
+    return _Evidence(model._on_observations("evidence", obs), is_seen)
+
+
+@jax.jit
+def _filter(
+    model: WorldModel, evidence: _Evidence, actions: jax.Array, is_known: jax.Array
+) -> Latent:
     def advance(belief: Belief, step: tuple[Any, ...]) -> tuple[Belief, Latent]:
         return (belief := _updated(model, belief, *step)), belief.z
 
     first, rest = (jax.tree.map(lambda x, at=at: x[at], evidence) for at in (0, slice(1, None)))
-    belief = _each(model, "first_belief", is_known.ndim - 1, first)
+    belief = _first(model, first)
     later = jax.lax.scan(advance, belief, (rest, actions, is_known))[1]
     return jax.tree.map(lambda one, others: jnp.concatenate([one[None], others]), belief.z, later)
 
 
 @jax.jit
+def _first(model: WorldModel, evidence: _Evidence) -> Belief:
+    is_seen = evidence.is_seen
+    belief = _each(model, "first_belief", is_seen.ndim, evidence.values)
+    return belief._replace(
+        z=_nan_unless(is_seen, belief.z),
+        confidence=belief.confidence * is_seen,
+        steps=belief.steps - ~is_seen,
+    )
+
+
+@jax.jit
 def _updated(
-    model: WorldModel, belief: Belief, evidence: Any, action: jax.Array, is_known: jax.Array
+    model: WorldModel, belief: Belief, evidence: _Evidence, action: jax.Array, is_known: jax.Array
 ) -> Belief:
-    later = _each(model, "next_belief", is_known.ndim, belief, action, evidence)
+    rank, is_seen = is_known.ndim, evidence.is_seen
+    # After a move that nobody knows, as before any view, only the next view says anything.
+    is_finite = jnp.isfinite(action).all(tuple(range(rank, action.ndim)))
+    goes_on = (belief.steps >= 0) & is_finite
+    later = _each(model, "next_belief", rank, belief, action, evidence.values)
+
+    def mended() -> Belief:
+        coasted = _each(model, "coasted", rank, belief, action)
+        return either(goes_on, either(is_seen, later, coasted), _first(model, evidence))
+
+    later = jax.lax.cond(jnp.all(goes_on & is_seen), lambda: later, mended)
     return later._replace(z=_nan_unless(is_known, later.z))
+
+
+def either(condition: jax.Array, a: Any, b: Any) -> Any:
+    """One of two pytrees, by a condition on their leading axes. The types are those of `a`."""
+    return jax.tree.map(lambda x, y: jnp.where(condition.T, x.T, y.T).T.astype(x.dtype), a, b)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -335,18 +397,23 @@ def centred(observations: ObservationFormat, obs: ArrayLike | Mapping[str, Array
             raise InputError(
                 f"The observation has the keys {list(obs)}, but the model takes {wanted}."
             )
-        flat = []
+        flat, start = [], 0
         for name, shape in observations.parts:
+            entries, start = range(start, start + math.prod(shape)), start + math.prod(shape)
+            if any(entry in entries for entry, _ in observations.offset):
+                observations.require_precision(xp.asarray(obs[name]).dtype, is_traced)
             part = xp.asarray(obs[name], float if observations.offset else np.float32)
             leading = _leading_axes(repr(name), part.shape, shape)
             flat.append(part.reshape(*leading, math.prod(shape)))
         obs = xp.concatenate(flat, axis=-1)
     obs = xp.asarray(obs)
+    observations.require_precision(obs.dtype, is_traced)
     _leading_axes("Observations", obs.shape, observations.shape)
     return jnp.asarray(observations.centred(obs))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@in_single_precision
 def _apply(
     network: Network, method: str, options: tuple[str, ...], variables: Any, *arrays: Any
 ) -> Any:

@@ -30,8 +30,9 @@ def pictures(trained: Trained, how: str = "Each frame is encoded alone.") -> Ite
         latent.transitions_figure(periods, z, predicted, np.isin(rows, split.test)),
     )
     unseen = split.test if len(split.test) and not is_pairs else np.arange(len(data))
-    if (state := geometry.true_state(given)) is not None:
-        rows = geometry.spread(unseen, 3000)
+    state = geometry.true_state(given)
+    if state is not None and len(known := unseen[np.isfinite(state[unseen]).all(axis=1)]):
+        rows = geometry.spread(known, 3000)
         yield Picture(
             "The latent by true state",
             "Training never reads the true state. A smooth colour means that the latent tracks it.",

@@ -11,12 +11,13 @@ import numpy as np
 from gwm_jax import methods
 from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset, index
-from gwm_jax.data.formats import ActionFormat, ObservationFormat
+from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.envs import World
 from gwm_jax.envs import world as worlds
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.mapping.choice import Mapped
+from gwm_jax.mapping.discover import action_format
 from gwm_jax.models.network import Network
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.runs import auto, memory, weights
@@ -103,7 +104,7 @@ def prepare(
             ObservationFormat.of(first.frames) if is_format_1 else ObservationFormat.infer(first)
         )
         observations = dataclasses.replace(observations, stack=asked.stack)
-        data = index(first, ActionFormat.infer(plain, asked.actions), observations)
+        data = index(first, action_format(plain, asked.actions), observations)
         asked = Settings.of(method or methods.suiting(data), chosen)
         settings = resolve(asked, data, chosen).with_own(own)
         if settings.online.rounds > settings.flat()["steps"]:

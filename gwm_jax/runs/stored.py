@@ -12,6 +12,7 @@ import numpy as np
 from gwm_jax import methods
 from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset, index
+from gwm_jax.data.matching import matched
 from gwm_jax.data.splits import Split, infer_kind
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation import beliefs, novelty, scores, scoring, verdict
@@ -92,7 +93,7 @@ def load(
         >>> gwm.load("ring").group
         Circle(period=6.283185307179586)
     """
-    stored = Stored.open(Path(run), OwnParts(model, latent, encoder))
+    stored = Stored.open(_folder(run), OwnParts(model, latent, encoder))
     return weights.require_finite(_pick(stored.models, seed), Path(run), seed)
 
 
@@ -120,7 +121,7 @@ def evaluate(
         >>> gwm.evaluate("ring", gwm.World("passage", transitions=99).collect())["test"]["mrr"]
         [100.0]
     """
-    path = Path(run)
+    path = _folder(run)
     Record.read(path)
     if not (path / "metrics.json").exists():
         raise _unfinished(path)
@@ -179,9 +180,9 @@ def encode(
         >>> gwm.encode("ring", gwm.World("passage").collect())["z"].shape
         (14, 1)
     """
-    stored = Stored.open(Path(run), OwnParts(model, latent, encoder))
+    stored = Stored.open(_folder(run), OwnParts(model, latent, encoder))
     chosen = weights.require_finite(_pick(stored.models, seed), Path(run), seed)
-    indexed, rows = stored.read(data)[1], np.arange(len(data))
+    (data, indexed), rows = stored.read(data), np.arange(len(data))
     both = scoring.encode_frames(chosen, indexed, np.append(indexed.source, indexed.target))
     latents = {"z": scoring.take(both, rows), "next_z": scoring.take(both, len(data) + rows)}
     latents["predicted"] = scoring.roll_out(chosen, indexed, latents["z"], rows, 1)
@@ -230,8 +231,7 @@ class Stored(NamedTuple):
 
     def read(self, data: Transitions) -> tuple[Transitions, Dataset]:
         """`data` as the run's models see it."""
-        if not isinstance(data, Transitions):
-            raise InputError(f"data is a {type(data).__name__}; pass gwm.load_data(path).")
+        data = matched(data, self.record.observations, self.record.actions)
         given = self.settings.preprocess(data)
         self.record.observations.require(given.frames, "the run")
         return given, index(given, self.record.actions, self.record.observations)
@@ -256,6 +256,12 @@ def _own_parts(path: Path, record: Record, own: OwnParts) -> OwnParts:
         # That format left an NNX module as it was, and stored none of its weights.
         return dataclasses.replace(own, encoder=lambda x: own.encoder(x))  # type: ignore[misc,operator]
     return own
+
+
+def _folder(run: object) -> Path:
+    if not isinstance(run, str | os.PathLike):
+        raise InputError(f"run is a {type(run).__name__}; pass its folder, such as run.path.")
+    return Path(run)
 
 
 def _unfinished(path: Path) -> InputError:

@@ -28,6 +28,7 @@ class Chunk(NamedTuple):
     variables: Callable[[], Variables]  # fetches every member's from the devices
 
 
+@jax.enable_x64(False)  # or any constant would widen a carry
 def fit(
     training: Training,
     members: Members,

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import optax
 
-from gwm_jax.blocks import jit_for_one_use
+from gwm_jax.blocks import in_single_precision, jit_for_one_use
 from gwm_jax.data.dataset import Dataset, preprocessed_copy
 from gwm_jax.models.network import Network
 from gwm_jax.training.members import Members
@@ -87,6 +87,7 @@ class Problem:
         obs = data.read(data.source[:1])
 
         @jit_for_one_use
+        @in_single_precision
         def initialise(key_data: jax.Array) -> Variables:
             key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
             return dict(network.init(key, obs, data.action[:1]))

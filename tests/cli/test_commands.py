@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -54,3 +55,10 @@ def test_mistakes_exit_with_2_and_one_message(tmp_path, monkeypatch, capsys, lin
     printed = capsys.readouterr()
     assert message in printed.err
     assert (printed.out, list(tmp_path.iterdir())) == ("", [])
+
+
+@pytest.mark.slow
+def test_output_survives_an_encoding_that_lacks_its_signs(torus_run, gwm_command):
+    narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    printed = gwm_command("evaluate", f"--run={torus_run.path}", env=narrow, encoding="cp1252")
+    assert "\\u03c0" in printed.stdout

@@ -61,8 +61,11 @@ def test_a_file_as_people_save_it_is_read_as_a_clean_one(load, text):
         (CLEAN.replace(".", ","), "Expected 5 columns, got 10"),
         (CLEAN.replace("x,y", "x,x", 1), "two columns named 'x'"),
         (CLEAN.replace("action", "push"), "no 'action'. Say what holds it"),
-        (with_line(4, "0.6,,1,1,1"), "'x' is empty, NaN or infinite in data row 4"),
-        (with_line(4, "0.6,3 m,1,1,1"), "'x' in .* has '3 m', which is not a plain number"),
+        (with_line(4, "0.6,inf,1,1,1"), "'obs' has NaN or infinity in row 3"),
+        (
+            with_line(4, "0.6,3 m,1,1,1"),
+            "'x' in .* has '3 m' in data row 4, which is not a plain number",
+        ),
         (with_line(61, "Total,1,1,1,1"), "'time' in .* has 'Total'"),
         ("x;action\n" + "1,250;1\n2,500;1\n", "decimal comma or a thousands separator"),
         ("\n".join(CLEAN.splitlines()[:1] + CLEAN.splitlines()[:0:-1]), "Time runs backwards"),

@@ -1,3 +1,5 @@
+import gymnasium
+import jax
 import numpy as np
 import pytest
 
@@ -35,3 +37,44 @@ def test_bodies_move_as_their_group_does(name, latent):
     step = data.action @ ([[0.3, 0, 0], [0, 0, 0.6]] if name == "vehicle" else 0.5 * np.eye(3))
     group = gwm.groups.parse(latent)
     assert group.distance(group.move(data.state, step), data.next_state).max() < 1e-4
+
+
+class Strict(gymnasium.Env):
+    """Its last frame is blank, its `state` is ragged, and it takes only its space's own type."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (8, 8), np.uint8)
+    state = ([0.0, 1.0], 2.0)
+
+    def __init__(self, dtype="int8"):
+        self.action_space = gymnasium.spaces.Box(-2, 2, (2,), np.dtype(dtype))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = self.np_random.uniform(60, 190, 2), 0
+        return np.uint8(np.tile(self.place, (8, 4))), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.place, self.steps = self.place + action, self.steps + 1
+        is_over = self.steps == 10
+        frame = np.uint8(np.tile(self.place, (8, 4)) * (not is_over))
+        return frame, float(is_over), is_over, False, {}
+
+
+gymnasium.register("Strict-v0", Strict)
+
+
+def test_collected_data_is_checked_too():
+    data = gwm.World("Strict-v0", transitions=200).collect()
+    assert len(data) == 180 and data.next_obs.min() > 0
+    assert data.terminal.sum() == data.reward.sum() == 20
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "float16"])
+def test_a_policy_acts_in_the_spaces_own_type(dtype):
+    world = gwm.World("Strict-v0", transitions=200, dtype=dtype)
+    data = world.collect()
+    model = gwm.train(data, "R2", steps=2, memory="off", config={"spectral_steps": 0}).model()
+    policy = gwm.planner(model, data, horizon=2)
+    action = policy(jax.random.key(0), data.obs[0], data.obs[50])
+    assert world.make().action_space.contains(np.asarray(action))

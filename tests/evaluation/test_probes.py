@@ -69,3 +69,16 @@ def test_a_latent_that_drops_a_small_bodys_height_merges_states(noise):
     whole, flat = (structure._merged(data, np.arange(700), z, 1.1) for z in (place, place[:, :1]))
     assert whole < 0.03
     assert flat > 0.3 or noise == 1  # where the frames show nothing, it must raise no alarm
+
+
+@pytest.mark.parametrize("names", [("gt_x", "gt_y"), ("state[0]", "state[1]")])
+def test_no_angle_is_invented_for_a_place(names):
+    x, y = np.cumsum([X, B], axis=1) / 10
+    found = probe("S1xR2", [A, x, X], **dict(zip(names, (x, y), strict=True)))
+    assert "heading_error" not in found
+    assert found["position_r2"] < 0.9  # y was lost
+
+
+def test_rows_whose_truth_is_unknown_are_not_scored():
+    found = probe("S1xR1", [A, X], yaw=np.where(B > 2, np.nan, A), x=X)
+    assert (found["heading_error"], found["position_r2"]) == pytest.approx((0, 1), abs=1e-3)

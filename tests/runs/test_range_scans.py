@@ -74,3 +74,14 @@ def test_the_planner_drives_to_where_a_scan_was_taken(run, data):
             scan, *_, info = env.step(4 * np.array([forward, turn]))
     assert np.linalg.norm(POSES[start, :2] - POSES[goal, :2]) > 3
     assert np.linalg.norm(info["state"][:2] - POSES[goal, :2]) < 0.3
+
+
+@pytest.mark.parametrize("are_rates", [False, True])
+def test_where_the_frames_cannot_tell_rates_from_increments_the_maps_do(monkeypatch, are_rates):
+    monkeypatch.setattr("gwm_jax.data.increments._evidence", lambda *_: 0.0)
+    scans, poses, group = SCANS[:400], POSES[:400], gwm.groups.SE2()
+    moves = np.array(group.compose(group.inverse(poses[:-1]), poses[1:]), float)
+    dt = np.random.default_rng(1).lognormal(0, 0.7, len(moves))
+    found = gwm.build_map(robots.chain(scans, moves / dt[:, None] ** are_rates, dt=dt))
+    assert (str(found.group), found.verdict) == ("SE2", "found")
+    assert robots.apart(robots.places(found.poses), robots.places(poses[:-1])) < 0.1

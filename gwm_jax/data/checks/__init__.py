@@ -3,7 +3,16 @@
 A check takes a log, its sketch and the user's assumptions, and returns the log, mended or not.
 """
 
-from gwm_jax.data.checks import alignment, ends, filler, interleaving, jumps, timing
+from gwm_jax.data.checks import (
+    alignment,
+    endings,
+    ends,
+    filler,
+    interleaving,
+    jumps,
+    missing,
+    timing,
+)
 from gwm_jax.data.checks.assumptions import Assumptions
 from gwm_jax.data.checks.sketch import Sketch
 from gwm_jax.data.frames import finite_rows, not_finite
@@ -17,9 +26,12 @@ _CHECKS = (
     (filler.repeated_rows, True),
     (timing.check, False),
     (filler.blank_frames, True),
+    (missing.readings, False),
     (ends.check, False),
     (jumps.check, True),
     (alignment.check, False),
+    (missing.actions, False),
+    (endings.check, False),
 )
 
 

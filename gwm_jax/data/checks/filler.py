@@ -3,7 +3,7 @@
 import numpy as np
 
 from gwm_jax.data.checks.assumptions import Assumptions
-from gwm_jax.data.checks.sketch import Sketch, bad_frame
+from gwm_jax.data.checks.sketch import Sketch
 from gwm_jax.data.checks.surprise import Surprise
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.data.log import NO_FRAME, Log, counted, following, preceding
@@ -88,9 +88,6 @@ def blank_frames(log: Log, sketch: Sketch, assumed: Assumptions) -> Log:
         is_picture = ObservationFormat.of(log.frames).has_pixels
         if not is_a_start and (is_picture or surprise.log_odds(at_end) >= 0):
             log = log.cut(at_end | is_left, "to or from a blank frame at an episode's end")
-    kept = log.take(np.flatnonzero(log.is_kept))
-    if not (sketch.is_finite[kept.source] & sketch.is_finite[kept.target]).all():
-        raise bad_frame(kept, ~sketch.is_finite)
     return log
 
 

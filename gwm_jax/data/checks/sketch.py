@@ -44,7 +44,7 @@ class Sketch(NamedTuple):
         is_seen[log.source[rows]] = is_seen[log.target[rows]] = True
         is_seen[NO_FRAME] = False
         seen = np.flatnonzero(is_seen)
-        reduce = _Reducer(log, seen)
+        reduce, is_infinite = _Reducer(log, seen), np.zeros(count + 1, bool)
         sketch = cls(
             np.zeros((count + 1, reduce.width), np.float32),
             np.zeros(count + 1, np.uint64),
@@ -61,8 +61,11 @@ class Sketch(NamedTuple):
             sketch.is_blank[at] = ~flat.any(axis=1)
             sketch.is_blank[at[~is_finite]] = np.isnan(flat[~is_finite]).all(axis=1)
             sketch.features[at] = reduce(block)
-        if not (is_sound := sketch.is_finite | sketch.is_blank).all():
-            raise bad_frame(log, ~is_sound)
+            is_infinite[at[~is_finite]] = np.isinf(flat[~is_finite]).any(axis=1)
+        if is_infinite.any():
+            raise bad_frame(log, is_infinite)
+        for row in np.flatnonzero(~sketch.is_finite & ~sketch.is_blank):  # or it would be a jump
+            sketch.features[row] = sketch.features[row - 1]
         return sketch
 
     def sees(self, log: Log) -> np.ndarray:

@@ -14,7 +14,7 @@ from gwm_jax.data.files.stored import Arrays, Stored
 from gwm_jax.errors import InputError
 
 
-def open_npz(path: Path, is_alone: bool) -> Arrays:
+def open_npz(path: Path, is_alone: bool = True) -> Arrays:
     """One file of many is small enough to unpack again whenever its rows are wanted."""
     arrays = {}
     with _archive(path) as archive:
@@ -29,6 +29,11 @@ def open_npz(path: Path, is_alone: bool) -> Arrays:
             rows = None if is_alone else lambda wanted, load=load: load()[wanted]
             arrays[name] = Stored((name,), str(path), shape, dtype, load, rows)
     return arrays
+
+
+def is_zipped_zarr(path: Path) -> bool:
+    with _archive(path) as archive:
+        return any(name.endswith((".zarray", "zarr.json")) for name in archive.namelist())
 
 
 def _unpacked(path: Path, member: str) -> np.ndarray:
@@ -65,5 +70,11 @@ def _mapped(path: Path) -> Stored:
 
         # It matters only if the array has a role.
         return Stored((path.stem,), str(path), (), np.dtype(object), refuse, is_mapped=True)
-    name, file = (path.stem,), str(path.parent)
-    return Stored(name, file, array.shape, array.dtype, lambda: array, array.__getitem__, True)
+
+    def rows(wanted: np.ndarray) -> np.ndarray:
+        """Through a mapping of their own, so that the pages do not stay with the process."""
+        return npy.open_memmap(path, "r")[wanted]
+
+    return Stored(
+        (path.stem,), str(path.parent), array.shape, array.dtype, lambda: array, rows, True
+    )

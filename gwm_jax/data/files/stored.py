@@ -25,6 +25,7 @@ class Stored:
         load: reads it all.
         rows: reads only these rows, if the container can.
         is_mapped: `load` costs no memory.
+        is_in_memory: `load` costs nothing at all.
     """
 
     names: tuple[str, ...]
@@ -34,11 +35,12 @@ class Stored:
     load: Callable[[], np.ndarray]
     rows: Callable[[np.ndarray], np.ndarray] | None = None
     is_mapped: bool = False
+    is_in_memory: bool = False
 
     @classmethod
     def of(cls, name: str, array: np.ndarray) -> Self:
         """An array that is in memory already."""
-        return cls((name,), "memory", array.shape, array.dtype, lambda: array)
+        return cls((name,), "memory", array.shape, array.dtype, lambda: array, is_in_memory=True)
 
     @property
     def label(self) -> str:

@@ -3,34 +3,23 @@
 import csv
 import dataclasses
 import functools
-import itertools
-import re
+import math
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet
 
 from gwm_jax.data import limits
+from gwm_jax.data.files import cells, text_tables
 from gwm_jax.data.files.stored import Arrays, Stored
 from gwm_jax.errors import InputError
-
-_SEPARATORS = "\t;|, "
-_OPENING_LINES = 50
-_NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
-_TYPES = (
-    (r" *[-+]?(\d{1,15}|\d*\.\d+)([eE][-+]?\d+)? *", pa.float64()),
-    (r" *[A-Za-z]{4,}[\w -]*", pa.string()),
-)
-_NO_NUMBER = "which is not a plain number. Remove units, thousands separators, notes and totals."
-_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 
 
 def open_file(path: Path) -> Arrays:
     """Columns with no name or no value are left out."""
-    table = read(path)
+    table = read(path).flatten()
     arrays = {
         name: column(name, values, path)
         for name, values in zip(table.column_names, table.columns, strict=True)
@@ -45,11 +34,9 @@ def read(path: Path, columns: list[str] | None = None) -> pa.Table:
     """The table, without its empty rows. `columns` chooses among a Parquet file's."""
     try:
         is_parquet = path.suffix.lower() in (".parquet", ".pq")
-        table = _parquet(path, columns) if is_parquet else _text(path)
+        table = _parquet(path, columns) if is_parquet else text_tables.read(path)
     except (pa.ArrowException, OSError, csv.Error) as error:
         raise InputError(f"Cannot read {path} as a table: {error}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
     names = [name.strip() for name in table.column_names]
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"{path} has two columns named {twice[0]!r}. Rename one.")
@@ -67,119 +54,75 @@ def _parquet(path: Path, columns: list[str] | None) -> pa.Table:
         return file.read(columns)
 
 
-def _text(path: Path) -> pa.Table:
-    limits.require_size(path.stat().st_size, path)
-    separator, skipped, names, first = _header(path)
-    # While it infers a column's type, Arrow holds the whole text.
-    cells = zip(names, first, strict=False)
-    types = {
-        n: kind for n, cell in cells for pattern, kind in _TYPES if re.fullmatch(pattern, cell)
-    }
-    try:
-        return pyarrow.csv.read_csv(
-            path,
-            pyarrow.csv.ReadOptions(skip_rows=skipped),
-            pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=_skip_if_blank),
-            pyarrow.csv.ConvertOptions(column_types=types, strings_can_be_null=True),
-        )
-    except pa.ArrowInvalid as error:
-        if not (wrong := re.match(r"In CSV column #(\d+):.*invalid value (.*)", str(error))):
-            raise
-        raise InputError(
-            f"'{names[int(wrong[1])]}' in {path} has {wrong[2]}, {_NO_NUMBER}"
-        ) from error
-
-
-def _skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-    return "error" if row.text.strip(_SEPARATORS) else "skip"
-
-
-def _header(path: Path) -> tuple[str, int, list[str], list[str]]:
-    """The separator, the count of lines above the header, its cells, and the first row's.
-
-    The header is the first line of words that is as wide as the rows of numbers below.
-    """
-    with path.open(encoding="utf-8-sig") as file:
-        lines = list(itertools.islice(file, _OPENING_LINES))
-    filled = [line for line in lines if line.strip(_SEPARATORS + "\n")]
-    separator = max(_SEPARATORS, key=lambda s: 2 * sum(s in x for x in filled) > len(filled))
-    rows = [next(csv.reader([line], delimiter=separator)) for line in lines]
-    used = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    numbers = [sum(bool(re.match(_NUMBER, cell.strip())) for cell in row) for row in rows]
-    widest = max((n for n, count in zip(used, numbers, strict=True) if count), default=0)
-    words = [n for n in range(len(rows)) if not numbers[n] and used[n] > 1]
-    # A nameless column of row numbers may stand first.
-    header = next((n for n in words if used[n] >= max(widest - 1, 2)), words[0] if words else None)
-    first = next(
-        (n for n in range(len(rows)) if numbers[n] and header is not None and n > header), None
-    )
-    if header is None or first is None or any(n == widest > 2 for n in numbers[:header]):
-        raise InputError(
-            f"{path} has no header above rows of numbers. Name the columns in its first line, and "
-            "separate them by commas, semicolons or tabs."
-        )
-    return separator, header, rows[header], rows[first]
-
-
 def column(name: str, values: pa.ChunkedArray, path: Path) -> Stored:
-    """Lists become further axes, dates become seconds, and an empty cell NaN."""
-    shape = [len(values)]
-    while pa.types.is_nested(values.type) and hasattr(values.type, "value_type"):
-        values = pc.list_flatten(values)
-        shape.append(len(values) // max(1, int(np.prod(shape))))
-    kind = values.type
-    is_plain = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
-    dtype = np.dtype(kind.to_pandas_dtype() if is_plain and not values.null_count else float)
+    """Lists become further axes, dates become seconds, and an empty cell NaN.
 
-    def load() -> np.ndarray:
-        if len(values) != np.prod(shape):
-            raise InputError(f"The lists of '{name}' in {path} differ in length. Pad them.")
-        try:
-            return _as_array(values, dtype, f"'{name}' in {path}").reshape(shape)
-        except pa.ArrowException as error:
-            raise InputError(f"'{name}' in {path} does not hold numbers: {error}") from error
+    What cannot be read is refused only when it is loaded, since it may have no role.
+    """
+    label, count = f"'{name}' in {path}", len(values)
+    if _is_text(values.type):
+        text = cells.without_gaps(values)
+        if not cells.are_lists(text) and not cells.are_numbers(text):
+            words = functools.partial(cells.as_words, values)
+            return Stored((name,), str(path), (count,), np.dtype(str), words)
+        values = cells.as_lists(text) if cells.are_lists(text) else text
+    try:
+        array = _as_array(values, label)
+    except (InputError, pa.ArrowException) as error:
+        is_named = isinstance(error, InputError)
+        refusal = error if is_named else InputError(f"{label} does not hold numbers: {error}")
 
-    if is_plain and len(values) == np.prod(shape):  # so that Arrow's copy can go
-        return dataclasses.replace(Stored.of(name, load()), file=str(path))
-    is_words = _is_text(kind) and not _is_number(values[:100]).any()
-    return Stored((name,), str(path), tuple(shape), np.dtype(str) if is_words else dtype, load)
+        def refuse() -> np.ndarray:
+            raise refusal
+
+        return Stored((name,), str(path), (count,), np.dtype(float), refuse)
+    return dataclasses.replace(Stored.of(name, array), file=str(path))
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    return (
-        pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_dictionary(kind)
-    )
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-def _is_number(values: pa.ChunkedArray) -> np.ndarray:
-    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
-    return pc.match_substring_regex(text, _NUMBER).fill_null(False).to_numpy()
-
-
-def _as_array(values: pa.ChunkedArray, dtype: np.dtype, label: str) -> np.ndarray:
+def _as_array(values: pa.ChunkedArray, label: str) -> np.ndarray:
     kind = values.type
+    if isinstance(kind, pa.BaseExtensionType):  # such as a tensor, or Hugging Face's Array2D
+        stored = pa.chunked_array([each.storage for each in values.chunks], kind.storage_type)
+        array = _as_array(stored, label)
+        return array.reshape(len(array), *getattr(kind, "shape", array.shape[1:]))
+    if pa.types.is_dictionary(kind):
+        return _as_array(values.cast(kind.value_type), label)
+    if hasattr(kind, "value_type"):
+        return _of_lists(values, label)
     if pa.types.is_temporal(kind):
-        whole = values.cast(pa.int32() if kind.bit_width == 32 else pa.int64()).to_numpy()
-        return (whole - np.nanmin(whole)) * (
-            np.timedelta64(1, getattr(kind, "unit", "D")) / np.timedelta64(1, "s")
-        )
-    if not _is_text(kind):
-        values = values.cast(pa.from_numpy_dtype(dtype), safe=False)
-        if values.null_count or dtype.kind == "b" or not len(values):
-            return values.to_numpy()
-        return np.concatenate(list(map(np.from_dlpack, values.chunks)))  # which imports no pandas
-    text, is_number = pc.utf8_trim_whitespace(values.cast(pa.string())), _is_number(values)
-    if not is_number.any():
-        words = np.asarray(pc.utf8_lower(text).fill_null("").to_numpy(), str)
-        return words == "true" if set(np.unique(words)) <= {"true", "false"} else words
-    if (is_wrong := ~is_number & text.is_valid().to_numpy()).any():
-        row = int(np.argmax(is_wrong))
-        raise InputError(f"{label} has {text[row].as_py()!r} in data row {row + 1}, {_NO_NUMBER}")
-    commas = text.filter(pc.match_substring(text, ","))
-    has_points = pc.any(pc.match_substring(text, ".")).as_py()
-    if len(commas) and (has_points or pc.all(pc.match_substring_regex(commas, _THOUSANDS)).as_py()):
+        whole = values.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
+        unit = np.timedelta64(1, getattr(kind, "unit", "D")) / np.timedelta64(1, "s")
+        return _as_array(pc.subtract(whole, pc.min(whole)), label) * unit
+    if _is_text(kind):
+        values = cells.as_numbers(values, label)
+    elif pa.types.is_boolean(kind) and not values.null_count:
+        return _as_array(values.cast(pa.uint8()), label) != 0
+    elif values.null_count or not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        values = values if pa.types.is_floating(kind) else values.cast(pa.float64(), safe=False)
+    values = values.fill_null(math.nan) if values.null_count else values
+    # `to_numpy` would import pandas, where that is installed.
+    return np.concatenate([np.from_dlpack(each) for each in values.chunks] or [np.zeros(0)])
+
+
+def _of_lists(values: pa.ChunkedArray, label: str) -> np.ndarray:
+    """(N, L, ...), with NaN for a list that is null or empty."""
+    lengths = _as_array(pc.list_value_length(values).fill_null(0), label)
+    is_there = lengths > 0
+    usual = int(np.median(lengths[is_there])) if is_there.any() else 0
+    if len(odd := np.flatnonzero(is_there & (lengths != usual))):
         raise InputError(
-            f"{label} has {commas[0].as_py()!r}, whose comma may be a decimal comma or a thousands "
-            "separator. Save numbers with a decimal point and no separators."
+            f"The lists of {label} differ in length: data row {odd[0] + 1} has {lengths[odd[0]]} "
+            f"entries, and most have {usual}. Pad them."
         )
-    return pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy()
+    flat = _as_array(pc.list_flatten(values), label)
+    flat = flat.reshape(is_there.sum(), usual, *flat.shape[1:])
+    if is_there.all():
+        return flat
+    array = np.full((len(values), *flat.shape[1:]), np.nan, np.result_type(flat, np.float32))
+    array[is_there] = flat
+    return array

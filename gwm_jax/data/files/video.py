@@ -1,30 +1,36 @@
-"""Cameras that a table points to: frames of videos, and pictures in its own cells."""
+"""A camera whose frames are in videos."""
 
-import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
-from PIL import Image
 
-from gwm_jax.data.files.stored import Stored
 from gwm_jax.errors import InputError
 
 _SEEK_PAST = 16  # frames, over which seeking beats decoding
 
 
 def frames(
-    files: np.ndarray, file: np.ndarray, seconds: np.ndarray, fps: float, rows: np.ndarray
+    files: np.ndarray,
+    file: np.ndarray,
+    seconds: np.ndarray,
+    fps: float,
+    is_depth: bool,
+    rows: np.ndarray,
 ) -> np.ndarray:
-    """RGB frames (B, H, W, 3) of these rows, each of which is at `seconds` into its `file`."""
+    """The frames of these rows, each of which is at `seconds` into its `file`.
+
+    They are RGB (B, H, W, 3), or for depth the stored codes (B, H, W, 1).
+    """
     found: dict[int, np.ndarray] = {}
     for number in np.unique(file[rows]):
         own = np.unique(rows[file[rows] == number])
         own = own[np.argsort(seconds[own], kind="stable")]
         try:
-            found |= dict(zip(own, _decoded(files[number], seconds[own], fps), strict=True))
+            for row, frame in zip(own, _decoded(files[number], seconds[own], fps), strict=True):
+                found[row] = _first_plane(frame) if is_depth else frame.to_ndarray(format="rgb24")
         except (av.FFmpegError, IndexError, StopIteration, RuntimeError) as error:
             raise InputError(
                 f"The video {files[number]} is missing, damaged or shorter than its rows ({error})."
@@ -32,34 +38,38 @@ def frames(
     return np.stack([found[row] for row in rows])
 
 
-def _decoded(path: str, seconds: np.ndarray, fps: float) -> Iterator[np.ndarray]:
+def _first_plane(frame: Any) -> np.ndarray:
+    """Any conversion of format would rescale the codes."""
+    plane, dtype = frame.planes[0], "<u2" if frame.format.components[0].bits > 8 else "u1"
+    lines = np.frombuffer(plane, dtype).reshape(plane.height, -1)
+    return lines[:, : plane.width, None].astype(np.uint16)
+
+
+def _decoded(path: str, seconds: np.ndarray, fps: float) -> Iterator[Any]:
     # From an open file, FFmpeg cannot take a name in the data set for an address.
     if not Path(path).is_file():
         raise RuntimeError("no such file")
     with Path(path).open("rb") as file, av.open(file, "r") as container:
-        stream: Any = container.streams.video[0]
         frame: Any = None
         for second in seconds:
             if frame is None or second - frame.time > _SEEK_PAST / fps:
-                container.seek(int(second / stream.time_base), stream=stream)
-                frame = next(decoded := container.decode(stream))
+                frame, decoded = _at_or_before(container, second + 0.5 / fps, 1 / fps)
             while frame.time < second - 0.5 / fps:
                 frame = next(decoded)
             if frame.time > second + 0.5 / fps:
                 raise RuntimeError(f"no frame at {second:.3f} s")
-            yield frame.to_ndarray(format="rgb24")
+            yield frame
 
 
-def pictures(name: str, cells: Any, folder: Path) -> Stored:
-    """An Arrow column of encoded pictures, as Hugging Face's `datasets` stores them."""
+def _at_or_before(container: Any, second: float, margin: float) -> tuple[Any, Iterator[Any]]:
+    """A frame that is no later than this, and those that follow it.
 
-    def rows(wanted: np.ndarray) -> np.ndarray:
-        try:
-            encoded = (io.BytesIO(cells[int(row)]["bytes"].as_py()) for row in wanted)
-            return np.stack([np.asarray(Image.open(each).convert("RGB")) for each in encoded])
-        except (OSError, ValueError) as error:
-            raise InputError(f"A picture of '{name}' in {folder} is damaged ({error}).") from error
-
-    shape = (len(cells), *rows(np.arange(1)).shape[1:])
-    load = lambda: rows(np.arange(len(cells)))  # noqa: E731
-    return Stored((name,), str(folder), shape, np.dtype(np.uint8), load, rows)
+    HEVC shows some frames before the key frame that they depend on, so a seek can land too late.
+    """
+    stream = container.streams.video[0]
+    while True:
+        container.seek(int(max(second - margin, 0) / stream.time_base), stream=stream)
+        frame = next(decoded := container.decode(stream))
+        if frame.time <= second or margin >= second:
+            return frame, decoded
+        margin *= 2

@@ -12,6 +12,7 @@ from gwm_jax.data.files.stored import Arrays, Stored
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.data.frames import Frames, Shards
 from gwm_jax.data.log import NO_FRAME, Log
+from gwm_jax.data.names import Names, time_unit
 from gwm_jax.data.roles import OBSERVATIONS
 from gwm_jax.data.transitions import Reading, common_type, numbers
 from gwm_jax.errors import InputError
@@ -24,7 +25,6 @@ _VECTORS = ("action", "state", "next_state")
 _BY_ROW = ("action", "reward", "terminal", "timeout", "episode", "scene", "dt", "env")
 _MARKS = ("is_first", "step_type")
 _EXTRAS = ("obs_categories", "action_categories")
-_WORDS = np.dtype(str)  # the type of a table's column of words
 
 
 def reading_of(layout: str, roles: Arrays, names: Iterable[str]) -> Reading:
@@ -34,7 +34,9 @@ def reading_of(layout: str, roles: Arrays, names: Iterable[str]) -> Reading:
         role = _role(name)
         used[role] = tuple(dict.fromkeys(used.get(role, ()) + array.names))
     taken = {name for own in used.values() for name in own}
-    return Reading(layout, used, tuple(name for name in names if name not in taken))
+    clock = used.get("dt") or used.get("time") or ("",)
+    ignored = tuple(name for name in names if name not in taken)
+    return Reading(layout, used, ignored, names=Names(time_unit=time_unit(clock[0])))
 
 
 def assemble(
@@ -152,8 +154,8 @@ def _require_numbers(name: str, array: Stored) -> None:
             "are never loaded."
         )
     may_be_words = name in ("action", "episode", "scene", "env", "terminal", "timeout")
-    if array.dtype.kind not in "biuf" and not (may_be_words and array.dtype == _WORDS):
-        kind = "text" if array.dtype == _WORDS else array.dtype
+    if array.dtype.kind not in "biuf" and not (may_be_words and array.dtype.kind == "U"):
+        kind = "text" if array.dtype.kind == "U" else array.dtype
         raise InputError(f"'{name}' has type {kind}; store it as real numbers.")
     if not array.shape or 0 in array.shape[1:]:
         raise InputError(f"'{name}' has shape {array.shape}; it needs at least one row of numbers.")
@@ -265,6 +267,8 @@ def _with_words_numbered(log: Log) -> Log:
             log = log.with_columns(**{name: codes})
             if name == "action":
                 listed = ", ".join(f"{n} is {str(word)!r}" for n, word in enumerate(words))
+                names = log.reading.names._replace(words=tuple(words.tolist()))
+                log = log.replace(reading=dataclasses.replace(log.reading, names=names))
                 log = log.noting(f"The actions are numbered: {listed}.")
     return log
 
@@ -292,13 +296,13 @@ def renamed(array: Stored, name: str) -> Stored:
 
 
 def with_first_picture(roles: Arrays, is_chosen: bool) -> Arrays:
-    """Without the cameras after the first, unless the user chose them: a model reads only one."""
-    pictures = [
-        name.partition("/")[2]
+    """With one camera, in colour if any is, unless the user chose them: a model reads only one."""
+    pictures = {
+        name.partition("/")[2]: own.image_shape[2] < 3
         for name, array in roles.items()
-        if name.startswith("obs/") and ObservationFormat(array.shape[1:]).is_image
-    ]
-    spare = [] if is_chosen else pictures[1:]
+        if name.startswith("obs/") and (own := ObservationFormat(array.shape[1:])).is_image
+    }
+    spare = [] if is_chosen else sorted(pictures, key=pictures.__getitem__)[1:]
     kept = {name: array for name, array in roles.items() if name.partition("/")[2] not in spare}
     is_alone = sum(name.startswith("obs/") for name in kept) == 1
     return {(_role(name) if is_alone else name): array for name, array in kept.items()}

@@ -6,7 +6,7 @@ from gwm_jax.data import roles
 from gwm_jax.data.files.stored import Contents
 from gwm_jax.data.layouts.assembly import frames_of, has, reading_of, require_sound
 from gwm_jax.data.log import Log
-from gwm_jax.data.transitions import Transitions
+from gwm_jax.data.transitions import Reading, Transitions
 from gwm_jax.errors import InputError
 
 _BY_ROW = ("action", "reward", "terminal", "episode", "scene", "dt")
@@ -31,12 +31,17 @@ def read(contents: Contents, choice: roles.Choice) -> Log | None:
     require_sound([piece])
     columns = {name: array.load() for name, array in piece.items() if not name.startswith("frames")}
     data = Transitions(frames=frames_of([piece]), **columns)
+    return log_of(data, reading_of("frames, and their row numbers", piece, arrays))
+
+
+def log_of(data: Transitions, reading: Reading) -> Log:
+    """Of transitions in the frames layout."""
     return Log(
-        reading=reading_of("frames, and their row numbers", piece, arrays),
+        reading=reading,
         form="frames",
         frames=data.frames,
         by_frame={} if data.state is None else {"state": data.state},
-        by_row={name: getattr(data, name) for name in _BY_ROW if name in columns},
+        by_row={name: own for name in _BY_ROW if (own := getattr(data, name)) is not None},
         source=data.obs_index,
         target=data.next_index,
         is_last=np.arange(len(data)) == len(data) - 1,

@@ -6,7 +6,7 @@ import numpy as np
 
 from gwm_jax.data import roles
 from gwm_jax.data.dataset import first_seen_ids
-from gwm_jax.data.files.stored import Arrays, Contents
+from gwm_jax.data.files.stored import Arrays, Contents, Stored
 from gwm_jax.data.layouts.assembly import assemble, reading_of, renamed, with_first_picture
 from gwm_jax.data.log import Log
 
@@ -38,14 +38,31 @@ def _episodes(arrays: Arrays, pattern: str) -> list[Arrays]:
     return [episodes[number] for number in sorted(episodes)]
 
 
+def _with_ending(episode: Arrays) -> Arrays:
+    """d3rlpy's `terminated` is one flag for the whole episode."""
+    if "actions" not in episode or not (flag := episode.get("terminated")) or flag.shape:
+        return episode
+    is_last = np.arange(episode["actions"].shape[0])[::-1] == 0
+    return episode | {"terminated": Stored.of("terminated", is_last & bool(flag.load()))}
+
+
+def _has_state_for_each_step(episode: Arrays, first: Arrays) -> bool:
+    states, actions = episode.get("states"), episode.get("actions") or episode.get("action")
+    if not (states and actions and states.shape and actions.shape and "states" in first):
+        return False
+    is_alike = states.shape[1:] == first["states"].shape[1:]
+    return is_alike and states.shape[0] - actions.shape[0] in (0, 1)
+
+
 def _joined(layout: str, episodes: list[Arrays], others: list[str], choice: roles.Choice) -> Log:
     is_cswm = layout == _CSWM and "next_obs" in episodes[0] and not choice.columns
-    # d3rlpy's `terminated` is one flag an episode, and robomimic's `states` may be a dummy.
+    episodes = [_with_ending(each) for each in episodes] if layout == "d3rlpy" else episodes
+    # robomimic's `states` may be a dummy, or the simulator's at another rate.
     unusable = {
         name for each in episodes for name, a in each.items() if not a.shape or not a.nbytes
     }
     unusable -= {"action", "actions", "obs", "next_obs", "observations"}
-    if len({each["states"].shape[1:] for each in episodes if "states" in each}) > 1:
+    if not all(_has_state_for_each_step(each, episodes[0]) for each in episodes):
         unusable.add("states")
     if is_cswm:
         unusable |= episodes[0].keys() - {"obs", "next_obs", "action"}

@@ -1,23 +1,27 @@
 """A row for each step, as in D4RL, OGBench, V-D4RL, ExORL and any table; in one file or many."""
 
+import dataclasses
+
 import numpy as np
 
 from gwm_jax.data import roles
 from gwm_jax.data.files.stored import Arrays, Contents, Stored
-from gwm_jax.data.frames import finite_rows
+from gwm_jax.data.layouts import table
 from gwm_jax.data.layouts.assembly import assemble, first_of, has, reading_of, require_sound
 from gwm_jax.data.log import Log
-from gwm_jax.errors import InputError
 
-_NO_ACTION = "(none)"
+NO_ACTION = "(none)"
 
 
 def read(contents: Contents, choice: roles.Choice) -> Log:
     given = contents.pieces
     if choice.columns.get("action") == []:
-        given = [each | {_NO_ACTION: _waiting(each)} for each in given]
-        choice = choice._replace(columns={**choice.columns, "action": [_NO_ACTION]})
-    pieces = [roles.assign(each, choice, contents.is_table) for each in given]
+        given = [each | {NO_ACTION: _waiting(each)} for each in given]
+        choice = choice._replace(columns={**choice.columns, "action": [NO_ACTION]})
+    if contents.is_table:
+        pieces, notes = table.pieces_of(given, choice)
+    else:
+        pieces, notes = [roles.assign(each, choice) for each in given], []
     first = pieces[0]
     require_sound(pieces)
     lengths = _lengths(first) if len(pieces) == 1 else None
@@ -26,10 +30,16 @@ def read(contents: Contents, choice: roles.Choice) -> Log:
             piece.pop(name, None)
     layout = "a transition in each row" if has(first, "next_obs") else "a stream of steps"
     layout += f", in {len(pieces)} files" * (len(pieces) > 1)
-    log = assemble(pieces, reading_of(layout, first, contents.pieces[0]), lengths)
+    reading = dataclasses.replace(reading_of(layout, first, contents.pieces[0]), notes=tuple(notes))
     if contents.is_table:
-        _require_filled(log)
-        flags = log.by_row.keys() & {"terminal", "timeout"}  # an empty cell is no flag
+        columns = {
+            role: first[role].names for role in ("obs", "action") if _is_columns(first, role)
+        }
+        names = reading.names._replace(**columns, chosen=tuple(choice.columns))  # type: ignore[arg-type]
+        reading = dataclasses.replace(reading, names=names)
+    log = assemble(pieces, reading, lengths)
+    if contents.is_table:
+        flags = log.by_row.keys() & {"terminal", "timeout", "reward"}  # an empty cell is none
         log = log.with_columns(**{name: np.nan_to_num(log.by_row[name]) for name in flags})
     if log.form != "stream":
         return log
@@ -38,10 +48,15 @@ def read(contents: Contents, choice: roles.Choice) -> Log:
     return log.replace(alignment="led_here") if is_dm_env or "step_type" in first else log
 
 
+def _is_columns(piece: Arrays, role: str) -> bool:
+    """Whether each of the role's numbers has a name."""
+    return role in piece and len(piece[role].names) == np.prod(piece[role].shape[1:])
+
+
 def _waiting(piece: Arrays) -> Stored:
     """For a log with no actions: one and the same, in each row of the longest array."""
     rows = max((array.shape[0] for array in piece.values() if array.shape), default=0)
-    return Stored.of(_NO_ACTION, np.zeros(rows, np.int32))
+    return Stored.of(NO_ACTION, np.zeros(rows, np.int32))
 
 
 def _lengths(piece: Arrays) -> np.ndarray | None:
@@ -58,16 +73,3 @@ def _lengths(piece: Arrays) -> np.ndarray | None:
         ):
             return own
     return None
-
-
-def _require_filled(log: Log) -> None:
-    """Names the column of an empty cell, which a row's number alone would not."""
-    names, frames = log.reading.roles["obs"], log.frames
-    if not isinstance(frames, np.ndarray) or frames.shape[1:] != (len(names),):
-        return
-    if len(wrong := np.flatnonzero(~finite_rows(frames)[log.source])):
-        name = names[np.argmin(np.isfinite(frames[log.source[wrong[0]]]))]
-        raise InputError(
-            f"The column {name!r} is empty, NaN or infinite in data row {wrong[0] + 1}, and "
-            f"{len(wrong):,} rows have such a cell. Fill them in, or choose other --columns."
-        )

@@ -61,10 +61,17 @@ class Histogram(Filter):
         )
 
     def next_belief(self, belief: Belief, action: jax.Array, evidence: jax.Array) -> Belief:
+        return self._weighted(self._moved(belief, action), evidence, belief.steps + 1)
+
+    def coasted(self, belief: Belief, action: jax.Array) -> Belief:
+        weights = self._moved(belief, action)
+        later = belief._replace(weights=weights, surprise=jnp.zeros(()), steps=belief.steps + 1)
+        return self.summarised(later, belief.points[weights.argmax()])
+
+    def _moved(self, belief: Belief, action: jax.Array) -> jax.Array:
         moved = jnp.zeros(self.size).at[self._following()[action]].add(belief.weights)
         goes, stays, anything = self.fates()[action]
-        prior = goes * moved + stays * belief.weights + anything / self.size
-        return self._weighted(prior, evidence, belief.steps + 1)
+        return goes * moved + stays * belief.weights + anything / self.size
 
     def hypothesis(self, belief: Belief, pose: jax.Array) -> tuple[jax.Array, jax.Array]:
         return belief.points[cell := self._cell(pose)], belief.weights[cell]

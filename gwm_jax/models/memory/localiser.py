@@ -143,6 +143,13 @@ class Localiser(Filter):
         )
         return self._belief(pose, weight, deviation, surprise, belief.steps + 1, evidence.surfaces)
 
+    def coasted(self, belief: Belief, action: jax.Array) -> Belief:
+        landing = self.predict(belief.points, jnp.broadcast_to(action, (_PARTICLES, *action.shape)))
+        spread = jnp.hypot(belief.deviations / self.units, _SLIP)
+        # The last scan is now two moves back, so the next is not registered to it.
+        rest = jnp.zeros(()), belief.steps + 1, jax.tree.map(jnp.zeros_like, belief.last_view)
+        return self._belief(landing / self.units, belief.weights, spread, *rest)
+
     def hypothesis(self, belief: Belief, pose: jax.Array) -> tuple[jax.Array, jax.Array]:
         apart = jnp.linalg.norm(self.poses.difference(belief.points, pose) / self.units, axis=1)
         weights = belief.weights * (apart < 2 * _SAME)

@@ -114,7 +114,8 @@ class Particles(Filter):
         cloud = _joined(born, unused._replace(weight=jnp.zeros(spare)))
         return self._belief(cloud, jnp.zeros(()), jnp.zeros((), jnp.int32))
 
-    def next_belief(self, belief: Belief, action: jax.Array, evidence: Mixture) -> Belief:
+    def _moved(self, belief: Belief, action: jax.Array) -> tuple[jax.Array, ...]:
+        """(P, D) each: the landing and its variance, the step, and the covariance of the two."""
         chart, body, pose = self.chart, self.has_body.value, belief.points
         actions = jnp.broadcast_to(action, (_PARTICLES, *action.shape))
         is_timed = belief.velocities.any(axis=1) if self.has_velocity else belief.steps > 0
@@ -128,11 +129,23 @@ class Particles(Filter):
         else:  # a map's steps are smoother than the true ones, which slide
             slide = _SLIDE**2 * jnp.max(self.stride.value**2 * ~chart.wraps) * ~chart.wraps
             variance = noise + before + slide
+        return landing, variance, step, noise
+
+    def coasted(self, belief: Belief, action: jax.Array) -> Belief:
+        landing, variance, step, _ = self._moved(belief, action)
+        last = step / self.duration(action[None])
+        # A long wait must not overflow: beyond the map's extent, wider says no more.
+        variance = jnp.minimum(variance, jnp.square(self.sensor.extent.value))
+        cloud = _Cloud(belief.weights, self.chart.wrapped(landing), variance, last)
+        return self._belief(cloud, jnp.zeros(()), belief.steps + 1)
+
+    def next_belief(self, belief: Belief, action: jax.Array, evidence: Mixture) -> Belief:
+        chart, body, pose = self.chart, self.has_body.value, belief.points
+        landing, variance, step, noise = self._moved(belief, action)
         likelihood, change, left = self._corrected(landing, variance, evidence)
         # Some of the correction is of the pose before, and only the rest is of this step.
-        last = (step + chart.turned(change * noise / variance, pose, -body)) / self.duration(
-            actions
-        )
+        last = step + chart.turned(change * noise / variance, pose, -body)
+        last /= self.duration(action[None])
         surprise = -jnp.log(belief.weights @ likelihood) / self.power.value
         if not self.has_velocity:  # with it, views do not recur, and this would slow a recovery
             likelihood = jnp.minimum(likelihood * _ALIKE**self.power.value, likelihood.max())
