@@ -169,11 +169,14 @@ def _chosen(mapped: Mapped, group: LatentGroup | None) -> Candidate:
 
 
 def _in_own_units(mapped: Mapped, found: Candidate) -> Candidate:
-    """So that a unit of the action that moves most, or of all that share the work, moves by 1."""
+    """So that a unit of the action that moves most, or of all that share the work, moves by 1.
+
+    A rate does so in one unit of the log's time.
+    """
     if not found.is_planar or found.proposer in ("scans", "plain"):
         return found
     graph, unit = mapped.graph, np.ones(found.group.size)
-    gains = np.abs(found.gains / graph.action_unit[:, None])
+    gains = np.abs(found.gains / graph.action_unit[:, None]) / (mapped.table.actions.dt or 1)
     for columns in [found.positions[:2]] * found.has_body + list(found.lines[:, None]):
         sizes = np.linalg.norm(gains[:, columns], axis=1)
         unit[columns] = (

@@ -3,12 +3,13 @@
 import numpy as np
 
 from gwm_jax.mapping.algebra import Algebra
-from gwm_jax.mapping.pose_graph import PoseGraph
+from gwm_jax.mapping.pose_graph import Forest, PoseGraph
 from gwm_jax.mapping.regression import robust_fit
 from gwm_jax.mapping.scans import floor_plan
 from gwm_jax.models.memory.localiser import motion_inputs
 
 _UNHINDERED = 0.5  # the share of its step from which a move counts as made
+_DOUBLINGS = 3  # of one step, to give the stretches on which turns are fitted
 _RADII = np.linspace(0, 0.5, 26)  # that are tried, in median ranges
 
 
@@ -24,7 +25,12 @@ def constants(graph: PoseGraph, side: int) -> dict[str, np.ndarray]:
         np.linalg.norm(x[:, :2], axis=1) for x in (steps, graph.action[moves] @ found.gains)
     )
     is_free = made >= _UNHINDERED * meant
-    turns = robust_fit(amounts, steps[:, 2:])[:, 0]
+    # Odometry that lags errs one way in a step and the other way in the next. A fit to single steps
+    # would take that for a smaller gain, which a long prediction then compounds.
+    each = np.zeros((len(moves), amounts.shape[1] + 1))
+    each[moves] = np.column_stack([amounts, steps[:, 2]])
+    sums = Forest.of(graph, moves).integrate(each, _DOUBLINGS)[0]
+    turns = robust_fit(sums[:, :-1], sums[:, -1:])[:, 0]
     inputs = np.array(motion_inputs(amounts, turns))  # type: ignore[arg-type]
     motion = robust_fit(inputs[is_free], steps[is_free])
     motion[:, 2] = np.append(turns, 0 * turns)

@@ -14,7 +14,7 @@ from tests.mapping import robots
 
 def test_a_sensor_that_shows_no_heading_still_gives_a_body_in_metres():
     ranges, wheels, true = robots.among_beacons()
-    found = gwm.build_map(robots.chain(ranges, wheels))
+    found = gwm.build_map(robots.chain(ranges, wheels / 0.1, dt=np.full(len(wheels), 0.1)))
     assert (str(found.group), found.verdict) == ("SE2", "found")
     # Nothing says which wheel is the right one, so the map may be mirrored.
     place = robots.places(found.poses)
