@@ -11,10 +11,13 @@ import gwm_jax as gwm
 # pdoc reads a module's dictionary, and these names load on first use.
 vars(gwm).update({name: getattr(gwm, name) for name in gwm.__all__})
 
-for cls in (gwm.WorldModel, gwm.methods.Dataset, gwm.methods.Network):
-    for _, member in inspect.getmembers(cls, inspect.isfunction):
+modules = gwm, gwm.groups, gwm.methods, gwm.control
+public = (getattr(module, name) for module in modules for name in module.__all__)
+for cls in filter(inspect.isclass, public):
+    for _, member in inspect.getmembers(cls, lambda x: callable(x) or isinstance(x, property)):
         if (member.__doc__ or "").startswith("Internal"):
-            member.__doc__ = inspect.unwrap(member).__doc__ = "@private"
+            function = member.fget if isinstance(member, property) else inspect.unwrap(member)
+            member.__doc__ = function.__doc__ = "@private"
 
 pdoc.render.configure(docformat="google", show_source=False)
 pdoc.pdoc("gwm_jax", output_directory=Path(sys.argv[1]))

@@ -37,6 +37,7 @@ NAMES = (
     "worth",
     "peer",
     "whole_jobs",
+    "size",
 )
 
 

@@ -107,10 +107,10 @@ def ours(folder: Path, name: str, seed: int) -> Row:
     model, is_late = run.model(), _is_late(fresh)
     beliefs = jax.tree.map(lambda x: x[is_late], memory_trials.beliefs_along(model, fresh))
     true = memory_trials.true_state(fresh)[is_late]
-    row |= {each: run.config[each] for each in ("latent", "belief", "steps")}
+    row |= {each: run.config.get(each, "") for each in ("latent", "belief", "steps")}
     row |= _of_latents(model, beliefs.z, true, world.angle)
     row["step_ms"] = memory_trials.step_milliseconds(model, fresh)
-    if name != "pendulum" and run.config["belief"]:
+    if name != "pendulum" and row["belief"]:
         row["held"] = _held(model, beliefs, true, fresh.episode[is_late], world.angle)  # type: ignore[index]
     return row | (world.trial(model, log, _FIRST_LAYOUT + seed) if world.trial else {})
 

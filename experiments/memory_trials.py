@@ -14,9 +14,9 @@ from experiments import outside_worlds
 from experiments.harness import QUICK, Row
 from experiments.outside_worlds import Source
 from gwm_jax.data.timeline import Timeline
-from gwm_jax.evaluation import beliefs
 from gwm_jax.evaluation.geometry import true_state as _true_state
 from gwm_jax.evaluation.nearest import as_seen
+from gwm_jax.methods.belief import filtering
 
 _FIRST_TRIAL = 10**7
 _NEIGHBOURS = 32  # steps that say where a true position lies on the map
@@ -34,7 +34,7 @@ def beliefs_along(model: gwm.WorldModel, log: gwm.Transitions) -> gwm.Belief:
     """(N, ...) at the start of each transition."""
     data = as_seen(model, log)
     line = Timeline.of(data, np.arange(len(data)))
-    found = beliefs.along(model, beliefs.evidence_of(model, data, line), line, True)
+    found = filtering.along(model, filtering.evidence_of(model, data, line), line, True)
     return jax.tree.map(lambda x: x[line.before], found)
 
 

@@ -29,7 +29,7 @@ SWEEPABLE = (
 
 class Setting(NamedTuple):
     path: str  # from a run's `Settings`. A method that lacks it does not read the setting.
-    idle: Any  # what a run then records. It gives the type too.
+    kind: type
     choices: tuple[str, ...] = ()
 
 
@@ -48,84 +48,81 @@ _ENCODERS = (
     "monet",
 )
 TABLE = {
-    "model": Setting("method.name", "group"),
-    "preset": Setting("method.preset", "default", ("default", "paper")),
-    "latent": Setting("method.latent", ""),
-    "seeds": Setting("members.seeds", 1),
-    "first_seed": Setting("members.first_seed", 0),
-    "restarts": Setting("members.restarts", 1),
-    "steps": Setting("method.steps", 2000),
-    "holdout": Setting("holdout.share", 0.1),
-    "shared_split": Setting("holdout.is_shared", False),
-    "split": Setting(
-        "holdout.kind", "auto", ("auto", "pairs", "episodes", "time", "tail", "scenes")
-    ),
-    "actions": Setting("actions", "auto", ("auto", "discrete", "continuous")),
-    "stack": Setting("stack", 1),
-    "memory": Setting("method.memory", "off", ("auto", "on", "off")),
-    "belief": Setting("method.belief", "", ("", "histogram", "particles", "velocity", "scans")),
-    "slips": Setting("method.slips", 0),
-    "candidates": Setting("ranking.candidates", 1000),
-    "queries": Setting("ranking.queries", 20_000),
-    "online_rounds": Setting("online.rounds", 0),
-    "online_warmup": Setting("online.warmup", 20),
-    "encoder": Setting("method.encoder.name", "mlp", _ENCODERS),
-    "encoder_width": Setting("method.encoder.width", 32),
-    "tile": Setting("method.encoder.tile", 0),
-    "image_height": Setting("method.image.height", 16),
-    "image_width": Setting("method.image.width", 32),
-    "step_width": Setting("method.step_width", 32),
-    "step_layers": Setting("method.step_layers", 1),
-    "action_heads": Setting("method.action_heads", True),
-    "embedded": Setting("method.embedded", True),
-    "moves": Setting("method.moves", ""),
-    "mask": Setting("method.mask", True),
-    "objects": Setting("method.objects", 5),
-    "actions_per_object": Setting("method.actions_per_object", 4),
-    "published_binding": Setting("method.published_binding", False),
-    "pseudo_inverse": Setting("method.pseudo_inverse", True),
-    "edge_actions": Setting("method.edge_actions", True),
-    "layer_norm": Setting("method.layer_norm", False),
-    "collisions": Setting("method.collisions", False),
-    "bodies": Setting("method.bodies", ""),
-    "pose_columns": Setting("method.pose_columns", ""),
-    "relative": Setting("method.relative", True),
-    "negatives": Setting("method.negatives", "episode", ("episode", "scene", "batch")),
-    "slot_steps": Setting("method.slot_training.steps", 100),
-    "slot_batch_size": Setting("method.slot_training.batch_size", 8),
-    "slot_learning_rate": Setting("method.slot_training.learning_rate", 0.2),
-    "spectral_steps": Setting("method.spectral.steps", 200),
-    "spectral_learning_rate": Setting("method.spectral.learning_rate", 0.0),
-    "loop_closure": Setting("method.spectral.loop_closure", False),
-    "map_size": Setting("method.map_size", 0),
-    "constant_turns": Setting("method.spectral.constant_turns", False),
-    "read_rings": Setting("method.spectral.read_rings", False),
-    "lift": Setting("method.lift", 0.0),
-    "batch_size": Setting("method.batch_size", 32),
-    "run_length": Setting("method.run_length", 1),
-    "horizon": Setting("method.horizon", 1),
-    "losses": Setting("method.objective.losses", {}),
-    "distance": Setting("method.objective.distance", "squared", ("l1", "l2", "squared")),
-    "temperature": Setting("method.objective.temperature", 1.0),
-    "rollout_temperature": Setting("method.objective.rollout_temperature", 1.0),
-    "same_action": Setting("method.objective.same_action", True),
-    "symmetric": Setting("method.objective.symmetric", False),
-    "volume_radius": Setting("method.objective.volume_radius", 2.0),
-    "entropy_scale": Setting("method.objective.entropy_scale", 1.0),
-    "transition_ramp": Setting("method.transition_ramp", 0.5),
-    "optimizer": Setting("method.optimizer.name", "adamw", ("adamw", "rmsprop")),
-    "learning_rate": Setting("method.optimizer.learning_rate", 1e-2),
-    "schedule": Setting("method.optimizer.schedule", "cosine", ("cosine", "constant", "halving")),
-    "warmup": Setting("method.optimizer.warmup", 0.0),
-    "momentum": Setting("method.optimizer.momentum", 0.9),
-    "weight_decay": Setting("method.optimizer.weight_decay", 0.3),
-    "clip": Setting("method.optimizer.clip", 0.5),
-    "precision": Setting("method.precision", "float32", ("float32", "bfloat16")),
-    "batch_devices": Setting("members.batch_devices", 1),
-    "window_megabytes": Setting("method.window_megabytes", 400.0),
-    "sweep": Setting("members.sweep", {}),
+    "model": Setting("method.name", str),
+    "preset": Setting("method.preset", str, ("default", "paper")),
+    "latent": Setting("method.latent", str),
+    "seeds": Setting("members.seeds", int),
+    "first_seed": Setting("members.first_seed", int),
+    "restarts": Setting("members.restarts", int),
+    "steps": Setting("method.steps", int),
+    "holdout": Setting("holdout.share", float),
+    "shared_split": Setting("holdout.is_shared", bool),
+    "split": Setting("holdout.kind", str, ("auto", "pairs", "episodes", "time", "tail", "scenes")),
+    "actions": Setting("actions", str, ("auto", "discrete", "continuous")),
+    "stack": Setting("stack", int),
+    "memory": Setting("method.memory", str, ("auto", "on", "off")),
+    "belief": Setting("method.belief", str, ("", "histogram", "particles", "velocity", "scans")),
+    "slips": Setting("method.slips", int),
+    "candidates": Setting("ranking.candidates", int),
+    "queries": Setting("ranking.queries", int),
+    "online_rounds": Setting("online.rounds", int),
+    "online_warmup": Setting("online.warmup", int),
+    "encoder": Setting("method.encoder.name", str, _ENCODERS),
+    "encoder_width": Setting("method.encoder.width", int),
+    "tile": Setting("method.encoder.tile", int),
+    "image_height": Setting("method.image.height", int),
+    "image_width": Setting("method.image.width", int),
+    "step_width": Setting("method.step_width", int),
+    "step_layers": Setting("method.step_layers", int),
+    "action_heads": Setting("method.action_heads", bool),
+    "embedded": Setting("method.embedded", bool),
+    "moves": Setting("method.moves", str),
+    "mask": Setting("method.mask", bool),
+    "objects": Setting("method.objects", int),
+    "actions_per_object": Setting("method.actions_per_object", int),
+    "published_binding": Setting("method.published_binding", bool),
+    "pseudo_inverse": Setting("method.pseudo_inverse", bool),
+    "edge_actions": Setting("method.edge_actions", bool),
+    "layer_norm": Setting("method.layer_norm", bool),
+    "collisions": Setting("method.collisions", bool),
+    "bodies": Setting("method.bodies", str),
+    "pose_columns": Setting("method.pose_columns", str),
+    "relative": Setting("method.relative", bool),
+    "negatives": Setting("method.negatives", str, ("episode", "scene", "batch")),
+    "slot_steps": Setting("method.slot_training.steps", int),
+    "slot_batch_size": Setting("method.slot_training.batch_size", int),
+    "slot_learning_rate": Setting("method.slot_training.learning_rate", float),
+    "spectral_steps": Setting("method.spectral.steps", int),
+    "spectral_learning_rate": Setting("method.spectral.learning_rate", float),
+    "loop_closure": Setting("method.spectral.loop_closure", bool),
+    "map_size": Setting("method.map_size", int),
+    "constant_turns": Setting("method.spectral.constant_turns", bool),
+    "read_rings": Setting("method.spectral.read_rings", bool),
+    "lift": Setting("method.lift", float),
+    "batch_size": Setting("method.batch_size", int),
+    "run_length": Setting("method.run_length", int),
+    "horizon": Setting("method.horizon", int),
+    "losses": Setting("method.objective.losses", dict),
+    "distance": Setting("method.objective.distance", str, ("l1", "l2", "squared")),
+    "temperature": Setting("method.objective.temperature", float),
+    "rollout_temperature": Setting("method.objective.rollout_temperature", float),
+    "same_action": Setting("method.objective.same_action", bool),
+    "symmetric": Setting("method.objective.symmetric", bool),
+    "volume_radius": Setting("method.objective.volume_radius", float),
+    "entropy_scale": Setting("method.objective.entropy_scale", float),
+    "transition_ramp": Setting("method.transition_ramp", float),
+    "optimizer": Setting("method.optimizer.name", str, ("adamw", "rmsprop")),
+    "learning_rate": Setting("method.optimizer.learning_rate", float),
+    "schedule": Setting("method.optimizer.schedule", str, ("cosine", "constant", "halving")),
+    "warmup": Setting("method.optimizer.warmup", float),
+    "momentum": Setting("method.optimizer.momentum", float),
+    "weight_decay": Setting("method.optimizer.weight_decay", float),
+    "clip": Setting("method.optimizer.clip", float),
+    "precision": Setting("method.precision", str, ("float32", "bfloat16")),
+    "batch_devices": Setting("members.batch_devices", int),
+    "window_megabytes": Setting("method.window_megabytes", float),
+    "sweep": Setting("members.sweep", dict),
 }
-IDLE = {name: setting.idle for name, setting in TABLE.items()}
 
 _SHARES = {"holdout", "lift", "transition_ramp", "warmup", "momentum"}
 _MAY_BE_ZERO = _SHARES | {
@@ -144,14 +141,19 @@ _MAY_BE_ZERO = _SHARES | {
 _KINDS = {int: numbers.Integral, float: numbers.Real, bool: bool, str: str}
 
 
-def checked(flat: Flat, others: Collection[str] = ()) -> dict[str, Any]:
-    """`flat` as plain Python values. Each must be one of the table's, or of `others`."""
-    for name in flat:
+def require_known(names: Collection[str], others: Collection[str] = ()) -> None:
+    """Each must be one of the table's, or of `others`."""
+    for name in names:
         if name not in TABLE and name not in others:
             known = list(dict.fromkeys([*TABLE, *others]))
             close = difflib.get_close_matches(name, known) or known
             raise InputError(f"There is no setting {name!r}. Try one of: {', '.join(close)}.")
-    return {n: _checked(n, type(IDLE[n]), v) if n in TABLE else v for n, v in flat.items()}
+
+
+def checked(flat: Flat, others: Collection[str] = ()) -> dict[str, Any]:
+    """`flat` as plain Python values, if each is one that its setting can take."""
+    require_known(flat, others)
+    return {n: _checked(n, TABLE[n].kind, v) if n in TABLE else v for n, v in flat.items()}
 
 
 def value_at(part: object, path: str) -> Any:

@@ -35,18 +35,33 @@ def test_a_stored_model_predicts_as_it_did():
         )
 
 
-def test_an_unfinished_run_goes_on_to_the_end_that_it_would_have_had(tmp_path):
+def test_an_earlier_releases_unfinished_run_is_left_alone_and_its_checkpoint_opens(
+    tmp_path, caplog
+):
     folder = shutil.copytree(VERSION_1 / "unfinished", tmp_path / "run[1]*")
-    seen, config = [], {"spectral_steps": 4, "encoder_width": 4, "step_width": 4}
-    options = {"steps": 8, "config": config, "losses": {"reward": 0, "termination": 0}}
-    gwm.train(
-        gwm.load_data(VERSION_1 / "ring.npz"), "S1", out=folder, callback=seen.append, **options
-    )
-    assert [now.update for now in seen] == [8, 9, 10, 11, 12]
+
+    def contents():
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    before, data = contents(), gwm.load_data(VERSION_1 / "ring.npz")
+    with pytest.raises(gwm.InputError, match="earlier release"):
+        gwm.train(data, "S1", steps=8, out=folder)
     model = gwm.load(folder)
-    with np.load(VERSION_1 / "predictions.npz") as stored:
-        predicted = model.predict(model.encode(np.eye(7)), 1)
-        assert model.group.distance(predicted, stored["unfinished"]).max() < 1e-3
+    z = model.encode(np.eye(7))
+    np.testing.assert_allclose(model.group.distance(model.predict(z, 1), z), 2 * np.pi / 7, 1e-4)
+    assert "checkpoint after 7 updates" in caplog.text and contents() == before
+
+
+def test_damage_to_the_second_format_is_named(tmp_path):
+    folder = shutil.copytree(VERSION_2 / "rover", tmp_path / "run")
+    (weights,) = (folder / "model").iterdir()
+    weights.write_bytes(weights.read_bytes()[:-1])
+    with pytest.raises(gwm.InputError, match=r"msgpack is damaged"):
+        gwm.load(folder)
+
+
+def test_a_filter_of_the_second_format_still_tells_of_its_belief():
+    assert gwm.evaluate(VERSION_2 / "velocity")["notes"][0].startswith("Memory is on.")
 
 
 def test_damage_to_the_first_format_is_named(tmp_path):
@@ -71,11 +86,18 @@ def test_a_stored_rigid_model_keeps_its_contacts():
 
 
 @pytest.mark.parametrize(
-    "name", ["histogram", "velocity", "particles", "slips", "walls", "scan", "fan"]
+    "name",
+    [
+        *(
+            f"v2/{x}"
+            for x in ("histogram", "velocity", "particles", "slips", "walls", "scan", "fan")
+        ),
+        *(f"v3/{x}" for x in ("torus", "scans")),
+    ],
 )
 def test_each_kind_of_stored_model_follows_and_predicts_as_it_did(name):
-    model = gwm.load(VERSION_2 / name)
-    with np.load(VERSION_2 / f"{name}.npz") as stored:
+    model = gwm.load(VERSION_1.parent / name)
+    with np.load(VERSION_1.parent / f"{name}.npz") as stored:
         z, action = stored["filtered"], stored["action"]
         points, chances = model.outcomes(z[:-1], action)
         np.testing.assert_allclose(model.filter(stored["obs"], action), z, atol=1e-3)

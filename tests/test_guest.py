@@ -1,6 +1,7 @@
 """The library behaves in someone else's process."""
 
 import ast
+import graphlib
 import os
 import subprocess
 import sys
@@ -9,12 +10,12 @@ from pathlib import Path
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.methods import BUILT_IN
+from gwm_jax.methods import _FAMILIES, BUILT_IN
 
 # A package may import only those before it.
 ORDER = [
     *("errors", "files", "progress", "threads", "settings", "groups", "losses", "metrics", "data"),
-    *("envs", "blocks", "mapping", "discovery", "models", "training", "evaluation", "control"),
+    *("envs", "blocks", "mapping", "nets", "models", "training", "evaluation", "control"),
     *("report", "methods", "runs", "cli"),
 ]
 ONLY = {"groups": set(), "losses": {"groups"}, "metrics": {"groups"}}
@@ -44,13 +45,33 @@ def test_imports_point_one_way():
             assert top not in ("jax", "flax", "optax") or package not in ("data", "envs"), path
 
 
-def test_only_its_own_package_tests_a_methods_or_a_groups_kind():
+def test_no_module_is_in_a_cycle_of_imports():
+    root = Path(gwm.__file__).parents[1]
+    names = {".".join(p.relative_to(root).with_suffix("").parts): p for p in SOURCES}
+    names = {name.removesuffix(".__init__"): path for name, path in names.items()}
+    graph = {
+        name: {
+            whole if (whole := ".".join(parts)) in names else ".".join(parts[:-1])
+            for parts in imports(path)
+        }
+        for name, path in names.items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def family_of(parts):
+    return parts[2] if parts[:2] == ["gwm_jax", "methods"] and parts[2] in _FAMILIES else None
+
+
+def test_nothing_outside_a_family_imports_it_or_tests_for_it():
     concrete = {*gwm.groups.__all__} - {"Group", "LatentGroup", "Metric", "parse"}
-    families = {type(method).__name__ for method in BUILT_IN.values()}
     for path, package in SOURCES.items():
-        forbidden = set() if package in ("groups", "discovery", "mapping") else set(concrete)
-        if package != "methods":
-            forbidden |= {*families, *BUILT_IN, "ObjectNetwork", "PraeNetwork", "GroupNetwork"}
+        family = family_of(["gwm_jax", *path.relative_to(Path(gwm.__file__).parent).parts, ""])
+        assert {family_of([*parts, "", ""]) for parts in imports(path)} <= {None, family}, path
+        # A map is laid onto a latent factor by factor, and a released run has its model's name.
+        is_placing = package in ("groups", "mapping") or path.name == "spectral_init.py"
+        forbidden = set() if is_placing else set(concrete)
+        forbidden |= set() if family or path.name == "migration.py" else set(BUILT_IN)
         for node in ast.walk(ast.parse(path.read_text())):
             is_isinstance = isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance"
             tested = [node.args[1]] if is_isinstance else getattr(node, "comparators", [])

@@ -1,4 +1,4 @@
-"""What users may rely on. Lines are added to public_surface.txt, and never changed or removed."""
+"""What users may rely on. A line leaves public_surface.txt only with a step in CHANGELOG.md."""
 
 import inspect
 from pathlib import Path

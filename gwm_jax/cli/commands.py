@@ -14,7 +14,7 @@ from absl import flags
 import gwm_jax as gwm
 from gwm_jax.cli import process
 from gwm_jax.errors import InputError
-from gwm_jax.settings import AGENTS, IDLE, checked
+from gwm_jax.settings import AGENTS, TABLE, require_known
 from gwm_jax.threads import cores
 
 _LOG = logging.getLogger(__name__)
@@ -161,7 +161,7 @@ def _collect(values: flags.FlagValues) -> None:
 _TRAIN_FLAGS = {
     "string": {
         "latent": "Factors joined by x, as in S1xR2, or auto. For objects, one slot.",
-        "model": "group, rigid, howm, flat, prae, quessard or another (default: by the data).",
+        "model": "group, belief, rigid, howm, flat, prae or another (default: by the data).",
         "preset": "default, or paper for the published settings.",
         "split": "Hold out whole pairs, episodes, time or scenes (default: inferred).",
         "actions": "discrete or continuous (default: inferred).",
@@ -183,9 +183,9 @@ def _define_config(values: flags.FlagValues, argv: Sequence[str]) -> None:
     for argument in argv:
         # ml_collections would answer an unknown setting with a traceback.
         if match := re.match(r"--?(?:no)?config\.([^=]*)", argument):
-            checked({match[1]: IDLE.get(match[1])})
+            require_known([match[1]])
     text = "Any other setting, as in --config.temperature=0.5."
-    defaults = config_dict.ConfigDict(IDLE)
+    defaults = config_dict.ConfigDict({name: each.kind() for name, each in TABLE.items()})
     config_flags.DEFINE_config_dict("config", defaults, text, values, sys_argv=list(argv))
 
 

@@ -1,7 +1,7 @@
 """One policy in many episodes at once, called from the host."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,14 +11,15 @@ import numpy as np
 from gwm_jax.control.goals import Goal, Observation
 from gwm_jax.control.policy import Carry, Policy
 from gwm_jax.data import parts
+from gwm_jax.errors import InputError
 
 
 class Batch:
-    """Keeps the carries and the keys. `policy` may also be a function (key, obs, goal_obs)."""
+    """Keeps the carries and the keys."""
 
     def __init__(self, policy: Policy, seed: int) -> None:
-        self._has_steps_to_go = isinstance(policy, Policy)
-        policy = policy if hasattr(policy, "step") else _Memoryless(policy)
+        if not isinstance(policy, Policy):
+            raise InputError(f"policy is a {type(policy).__name__}; pass a gwm.control.Policy.")
         # One that is no pytree is compiled in as it is.
         self._policy = _Constant(policy) if jax.tree_util.all_leaves([policy]) else policy
         self._seed, self._calls, self._carry = seed, 0, None
@@ -40,8 +41,6 @@ class Batch:
         return np.array(actions)
 
     def steps_to_go(self, observations: Sequence[Observation]) -> np.ndarray:
-        if not self._has_steps_to_go:
-            return np.full(len(observations), np.nan)
         return np.array(_steps_to_go(self._policy, self._carry, stacked(observations)))
 
 
@@ -108,17 +107,6 @@ class _Constant(Policy):
 
     def steps_to_go(self, carry: Carry, obs: Observation) -> jax.Array:
         return self.policy.steps_to_go(carry, obs)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Memoryless(Policy):
-    function: Callable[..., jax.Array]
-
-    def init(self, goal_obs: Observation) -> Carry:
-        return goal_obs
-
-    def step(self, carry: Carry, key: jax.Array, obs: Observation) -> tuple[Carry, jax.Array]:
-        return carry, self.function(key, obs, carry)
 
 
 # Under vmap, every episode would pay for the branches and sweeps that any one of them needs.

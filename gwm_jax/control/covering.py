@@ -14,7 +14,7 @@ import scipy.sparse.csgraph
 from scipy.spatial import KDTree
 
 from gwm_jax.control import mdp
-from gwm_jax.control.mdp import MAX_PROTOTYPES, Mdp, Ruler
+from gwm_jax.control.mdp import MAX_PROTOTYPES, Mdp, StepMetric
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.groups import LatentGroup
@@ -22,17 +22,23 @@ from gwm_jax.mapping.features import farthest_points
 from gwm_jax.models.world_model import WorldModel
 
 _CANDIDATES = 50_000  # for prototypes
-_RECORDS, _CORNERS = 6, 3  # that make a move's outcomes; and that share one landing
+_RECORDS = 6  # that make a move's outcomes
+_CORNERS = 3  # prototypes that share one landing
 _LONGEST_HOLD = 8
-_FINEST, _COARSEST = 1.0, 6.0  # spacings, in steps
+_FINEST = 1.0  # the spacing of prototypes, in steps
+_COARSEST = 6.0
 _STATES_EACH = 5  # the fewest for a prototype
 _FLOOR = 1e-5  # the least variance of a feature's steps, over its own
-_USUAL, _JUMP = 0.95, 4.0  # a quantile of the steps' lengths; a jump is so many times that
-_JUMPS_ALIKE, _JUMPS_POOLED = 3, 48
+_USUAL = 0.95  # a quantile of the steps' lengths
+_JUMP = 4.0  # a jump is so many times that
+_JUMPS_ALIKE = 3  # for a jump to be a teleport
+_JUMPS_POOLED = 48  # that make one's outcomes
 _REACH = 2.0  # spacings within which a record speaks for a point
-_SURVEYED, _OPEN = 64, 1.6  # cells from which detours are measured; the most in an open space
+_SURVEYED = 64  # cells from which detours are measured
+_OPEN = 1.6  # the largest `detour` of an open space
 _GUESS = 1.0  # the extra cost of a step that no record is near
-_INSIDE, _OUTSIDE = 0.7, 2.0  # spacings from a prototype; the extra cost of each one beyond
+_INSIDE = 0.7  # spacings from a prototype
+_OUTSIDE = 2.0  # the extra cost of each one beyond
 
 
 class _Steps(NamedTuple):
@@ -58,8 +64,11 @@ def build(
     if not np.isfinite(features).all():
         return None
     change = features[target] - features[source]
-    ruler = Ruler(group, jnp.asarray(whitening_of(features, change), jnp.float32))
-    white, lengths = np.asarray(ruler.whitened(z)), np.linalg.norm(change @ ruler.whitening, axis=1)
+    metric = StepMetric(group, jnp.asarray(whitening_of(features, change), jnp.float32))
+    white, lengths = (
+        np.asarray(metric.whitened(z)),
+        np.linalg.norm(change @ metric.whitening, axis=1),
+    )
     stride = np.quantile(lengths, _USUAL)
     candidates = spread(np.arange(len(z)), _CANDIDATES)
     most = min(MAX_PROTOTYPES, len(z) // _STATES_EACH)
@@ -71,7 +80,7 @@ def build(
     rows = _centred(white, candidates[rows])
     between = np.asarray(_between(group, z[source], z[target]))
     steps = _Steps(white[source], white[target], between, lengths > _JUMP * stride)
-    cells = _Cells(ruler, z[rows], spacing, steps)
+    cells = _Cells(metric, z[rows], spacing, steps)
     is_real = ~steps.is_jump | _recurs(steps, _REACH * max(spacing, stride))
     moves = [
         cells.move(model, action, _Steps(*(x[is_real & (kind == n)] for x in steps)))
@@ -81,7 +90,7 @@ def build(
     is_final = mdp.final(cells.tree.query(steps.end)[1], _hazards(data), len(rows))
     has_traps = is_final.any() or np.any(is_real & steps.is_jump)
     return Mdp.of(
-        ruler,
+        metric,
         z[rows],
         list(outcomes),
         is_final,
@@ -145,9 +154,11 @@ def _advanced(
 class _Cells:
     """The prototypes, and the moves between them."""
 
-    def __init__(self, ruler: Ruler, points: np.ndarray, spacing: float, steps: _Steps) -> None:
+    def __init__(
+        self, metric: StepMetric, points: np.ndarray, spacing: float, steps: _Steps
+    ) -> None:
         self.points, self.spacing, self.size = points, spacing, len(points)
-        self.whitened = lambda z: np.asarray(ruler.whitened(z))
+        self.whitened = lambda z: np.asarray(metric.whitened(z))
         self.tree = KDTree(self.whitened(points))
         start, end = (self.tree.query(x)[1] for x in (steps.start, steps.end))
         self.made = mdp.counted(start[~steps.is_jump], end[~steps.is_jump], self.size)
@@ -158,7 +169,7 @@ class _Cells:
         self.jump_ends = end[steps.is_jump]
         if len(self.jump_ends):
             # One cell stands for each exit. Split among many, it would be dropped as unlikely.
-            exits = steps.end[steps.is_jump, : ruler.group.feature_size]
+            exits = steps.end[steps.is_jump, : metric.group.feature_size]
             chosen = farthest_points(exits, len(exits), _JUMP * spacing)[0]
             self.jump_ends = self.jump_ends[chosen[KDTree(exits[chosen]).query(exits)[1]]]
 
@@ -199,7 +210,7 @@ class _Cells:
             cost += ~has_jumped * (1 + _GUESS * np.minimum(apart / reach, 1).mean(axis=1) ** 2)
             has_jumped |= is_jump[row]
             # Steps between inferred speeds are far noisier than the motion that was fitted to them.
-            is_recorded = (found > 0) & (not getattr(model.network, "has_velocity", False))
+            is_recorded = (found > 0) & (not model.network.velocity_size)
             z = np.where(
                 has_jumped[:, None], z, _advanced(model, z, action, step[row], is_recorded)
             )

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from gwm_jax.data.dataset import padded
-from gwm_jax.models.layers import MLP, Rescale
+from gwm_jax.nets.layers import MLP, Rescale
 from gwm_jax.training.members import Members
 from gwm_jax.training.optimizers import Optimizer
 from gwm_jax.training.phase import Inputs, Outcome, Phase, Variables

@@ -24,7 +24,8 @@ class Goal:
 
     Attributes:
         obs: one observation, or a set (G, ...) of which any will do.
-        ignore: coordinates of the latent that may have any value, or "angles" for all that wrap.
+        ignore: coordinates of the latent that may have any value, or "angles" for all that hold an
+            orientation.
 
     Example:
         >>> import jax, gwm_jax as gwm
@@ -80,14 +81,14 @@ def ignored(model: WorldModel, ignore: Sequence[int] | str) -> jax.Array | None:
     """A mask over the latent's coordinates, or None if all of them count."""
     if not ignore:
         return None
-    periods = getattr(model.group, "periods", ())
+    is_angular = getattr(model.group, "is_angular", ())
     if ignore == "angles":
-        mask = np.array([period is not None for period in periods], bool)
-    elif not isinstance(ignore, str) and set(ignore) <= set(range(len(periods))):
-        mask = np.isin(np.arange(len(periods)), ignore)
+        mask = np.array(is_angular, bool)
+    elif not isinstance(ignore, str) and set(ignore) <= set(range(len(is_angular))):
+        mask = np.isin(np.arange(len(is_angular)), ignore)
     else:
         raise InputError(
-            f"ignore is {ignore!r}; give 'angles', or numbers among the latent's {len(periods)} "
+            f"ignore is {ignore!r}; give 'angles', or numbers among the latent's {len(is_angular)} "
             "coordinates, from 0."
         )
     if mask.size and mask.all():

@@ -8,7 +8,7 @@ import numpy as np
 
 from gwm_jax.blocks import in_blocks
 from gwm_jax.control import mdp
-from gwm_jax.control.mdp import Mdp, Ruler
+from gwm_jax.control.mdp import Mdp, StepMetric
 from gwm_jax.control.policy import successors
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.models.world_model import WorldModel
@@ -53,7 +53,7 @@ def build(model: WorldModel, seen: np.ndarray, records: Dataset | None) -> Mdp:
         for a, guessed in enumerate(snapped.reshape(width, size))
     ]
     return Mdp.of(
-        Ruler(model.group),
+        StepMetric(model.group),
         points,
         outcomes,
         mdp.final(target, records and records.terminal, size),  # type: ignore[arg-type]

@@ -16,8 +16,8 @@ from gwm_jax.data import scaling
 from gwm_jax.data.dataset import Dataset, padded, preprocessed_copy
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.evaluation import scoring
-from gwm_jax.models import encoders
 from gwm_jax.models.world_model import WorldModel, centred, finite
+from gwm_jax.nets import encoders
 from gwm_jax.training.members import Members
 from gwm_jax.training.phase import Inputs, Variables
 from gwm_jax.training.problem import Training

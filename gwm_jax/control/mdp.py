@@ -21,7 +21,7 @@ _Sweeps = tuple[jax.Array, jax.Array, jax.Array]  # the values, whether they cha
 
 
 @flax.struct.dataclass
-class Ruler:
+class StepMetric:
     """The group's own distance or, with a `whitening` (F, F) of its features, one in steps.
 
     In steps, a point may have plain coordinates after the group's.
@@ -45,7 +45,7 @@ class Ruler:
 class Mdp:
     """P prototypes and A actions. A move stays where it is, or has one of K outcomes."""
 
-    ruler: Ruler
+    metric: StepMetric
     points: jax.Array  # (P, D)
     following: jax.Array  # (K, A, P)
     chance: jax.Array  # (K, A, P) given that the move does not stay
@@ -62,7 +62,7 @@ class Mdp:
     @classmethod
     def of(
         cls,
-        ruler: Ruler,
+        metric: StepMetric,
         points: np.ndarray,
         outcomes: list[scipy.sparse.csr_array],
         is_final: np.ndarray,
@@ -92,7 +92,7 @@ class Mdp:
         }
         floats = {name: jnp.asarray(array, jnp.float32) for name, array in arrays.items()}
         return cls(
-            ruler,
+            metric,
             following=jnp.asarray(following.reshape(shape)),
             is_exact=is_exact,
             is_open=is_open,
@@ -104,19 +104,19 @@ class Mdp:
         names = ("following", "chance", "leaves", "cost", "travel")
         return self.replace(**{n: getattr(self, n)[..., nodes] for n in names})  # type: ignore[attr-defined]
 
-    def q(self, values: jax.Array, surcharge: jax.Array | float) -> jax.Array:
+    def q(self, values: jax.Array, penalty: jax.Array | float) -> jax.Array:
         """(A, P) the cost to go, of trying an action until it moves."""
         after = sum(
             chance * values.at[following].get(mode="promise_in_bounds")
             for following, chance in zip(self.following, self.chance, strict=True)
         )
-        return (self.cost + surcharge) / self.leaves + after
+        return (self.cost + penalty) / self.leaves + after
 
     def solved(
         self,
         stop: jax.Array,
         values: jax.Array,
-        surcharge: jax.Array,
+        penalty: jax.Array,
         sweeps: jax.Array | int | None = None,
     ) -> jax.Array:
         """Value iteration from `values` (P,), where to `stop` (P,) at a prototype costs so much."""
@@ -124,7 +124,7 @@ class Mdp:
 
         def sweep(state: _Sweeps) -> _Sweeps:
             values, _, done = state
-            better = jnp.minimum(stop, self.q(values, surcharge).min(axis=0))
+            better = jnp.minimum(stop, self.q(values, penalty).min(axis=0))
             return better, jnp.any(jnp.abs(better - values) > _TOLERANCE), done + 1
 
         first = (values, jnp.array(True), jnp.array(0))

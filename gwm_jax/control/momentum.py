@@ -9,8 +9,10 @@ from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.models.world_model import WorldModel
 
-_PAIRS, _FEWEST = 20_000, 100
-_SLIGHT, _MOST = 0.15, 0.6  # the share of a step that carries over to the next
+_PAIRS = 20_000  # of consecutive steps
+_FEWEST = 100
+_SLIGHT = 0.15  # the share of a step that must carry over to the next
+_MOST = 0.6  # and the most that is believed
 
 
 def coasting(model: WorldModel, data: Dataset, z: np.ndarray, after: np.ndarray) -> np.ndarray:

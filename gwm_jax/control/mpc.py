@@ -7,13 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gwm_jax.control import believing
 from gwm_jax.control.goals import Target
-from gwm_jax.control.mdp import Ruler
-from gwm_jax.control.policy import LatentPolicy, Planner, Policy, Search, successors
+from gwm_jax.control.mdp import StepMetric
+from gwm_jax.control.policy import LatentPolicy, Policy, Search, StatePlanner, successors
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.errors import InputError
-from gwm_jax.evaluation import beliefs
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.models.network import Latent
 from gwm_jax.models.world_model import WorldModel
@@ -25,7 +23,7 @@ _ROUNDS = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class MPC(Planner):
+class MPC(StatePlanner):
     """At each step, improves 96 plans over 3 rounds, and takes the first action of the best.
 
     A plan's cost is its closest approach to the goal in the latent. Continuous actions come from
@@ -47,9 +45,8 @@ class MPC(Planner):
         if self.horizon < 1:
             raise InputError(f"horizon is {self.horizon}; it must be at least 1.")
 
-    def policy(self, model: WorldModel, data: Dataset) -> Policy:
-        if beliefs.keeps_belief(model):
-            return believing.policy(self, model, data)
+    def on_states(self, model: WorldModel, data: Dataset) -> Policy:
+        """Internal: `policy`, for a model without memory."""
         actions = model.actions
         if actions.is_discrete:
             stored = actions.stored()
@@ -57,8 +54,8 @@ class MPC(Planner):
             sample = data.action[spread(np.arange(len(data)), _SAMPLED_ACTIONS), : actions.width]
             stored = sample.reshape(-1, *actions.shape)
         canonical = np.arange(actions.width) if actions.is_discrete else actions.canonical(stored)
-        ruler = Ruler(model.group)
-        search = Sampling(model, ruler, jnp.asarray(canonical), self.horizon)
+        metric = StepMetric(model.group)
+        search = Sampling(model, metric, jnp.asarray(canonical), self.horizon)
         return LatentPolicy(search, jnp.asarray(stored))
 
 
@@ -67,13 +64,13 @@ class Sampling(Search):
     """A plan is a sequence of rows of `actions`, made of stretches that repeat one of them."""
 
     model: WorldModel
-    ruler: Ruler
+    metric: StepMetric
     actions: jax.Array  # canonical: every discrete action, or a sample of continuous ones
     horizon: int = flax.struct.field(pytree_node=False)
 
     def choose(self, key: jax.Array, z: Latent, goal: Target) -> tuple[Target, jax.Array]:
         """The first step of the best plan."""
-        distance, time = self.ruler, jnp.arange(self.horizon)[:, None]
+        distance, time = self.metric, jnp.arange(self.horizon)[:, None]
         start = jax.tree.map(lambda leaf: leaf[None], z)
         after = successors(self.model, start, self.actions)
         # Actions that do nothing here, such as those of absent objects, are seldom worth a try.

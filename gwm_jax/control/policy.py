@@ -45,7 +45,7 @@ class Policy(abc.ABC):
         """The next carry, and the action to take."""
 
     def __call__(self, key: jax.Array, obs: Observation, goal_obs: Observation) -> jax.Array:
-        """An action, with nothing remembered from earlier ones."""
+        """An action, with nothing remembered. It plans anew, so in a loop use `init` and `step`."""
         return self.step(self.init(goal_obs), key, obs)[1]
 
     def steps_to_go(self, carry: Carry, obs: Observation) -> jax.Array:
@@ -59,6 +59,21 @@ class Planner(abc.ABC):
     @abc.abstractmethod
     def policy(self, model: WorldModel, data: Dataset) -> Policy:
         """`data` holds the transitions that it may read: `frames[source]`, `action`, and so on."""
+
+    def hosting(self, other: "StatePlanner", model: WorldModel, data: Dataset) -> Policy:
+        """Internal: the policy of a built-in planner, for a model whose own planner is this one."""
+        return other.on_states(model, data)
+
+
+class StatePlanner(Planner):
+    """One that takes each observation for a state. A model with memory supplies those instead."""
+
+    def policy(self, model: WorldModel, data: Dataset) -> Policy:
+        return (model.planner or self).hosting(self, model, data)
+
+    @abc.abstractmethod
+    def on_states(self, model: WorldModel, data: Dataset) -> Policy:
+        """Internal: `policy`, for a model without memory."""
 
 
 class Search(abc.ABC):
@@ -82,9 +97,6 @@ class Search(abc.ABC):
     @abc.abstractmethod
     def choose(self, key: jax.Array, z: Latent, carry: Carry, /) -> tuple[Carry, jax.Array]:
         """The next carry, and an action's number."""
-
-    def choose_once(self, key: jax.Array, z: Latent, target: Target) -> jax.Array:
-        return self.choose(key, z, self.aim(target))[1]
 
     def steps_to_go(self, z: Latent, carry: Carry, /) -> jax.Array:
         return jnp.array(jnp.nan)
@@ -114,9 +126,6 @@ class LatentPolicy(Policy):
 
     def step(self, carry: Carry, key: jax.Array, obs: Observation) -> tuple[Carry, jax.Array]:
         return _act(self, key, self._one(obs), carry)
-
-    def __call__(self, key: jax.Array, obs: Observation, goal_obs: Observation | Goal) -> jax.Array:
-        return _act_once(self, key, self._one(obs), *self._goal(goal_obs))
 
     def steps_to_go(self, carry: Carry, obs: Observation) -> jax.Array:
         return _steps_to_go(self.search, self._one(obs), carry)
@@ -203,21 +212,6 @@ def _act(
     course, action = either(has_seen, course, carry.course), policy._stored(chosen)
     later = _Episode(course, z, action.astype(carry.action.dtype), has_seen, carry.has_goal)
     return later, _unless_aimless(carry.has_goal, action)
-
-
-@jax.jit
-@in_single_precision
-def _act_once(
-    policy: LatentPolicy,
-    key: jax.Array,
-    obs: jax.Array,
-    goals: jax.Array,
-    is_ignored: jax.Array | None,
-) -> jax.Array:
-    search = policy.search
-    (obs, is_seen), (goals, is_goal) = (finite(search.model.observations, x) for x in (obs, goals))
-    z, target = search.see(jnp.where(is_seen, obs, goals[0])), Target(search.see(goals), is_ignored)
-    return _unless_aimless(is_goal.all(), policy._stored(search.choose_once(key, z, target)))
 
 
 @jax.jit

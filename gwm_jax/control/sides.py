@@ -18,12 +18,17 @@ from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.models.world_model import WorldModel
 
-_TRANSITIONS, _WIDEST, _TRIED = 10_000, 512, 8
+_TRANSITIONS = 10_000
+_WIDEST = 512  # hidden features
+_TRIED = 8  # slow features
 _EACH = 10  # the fewest transitions for each feature
 _RIDGE = 1e-5
-_NEIGHBOURS, _APART = 16, 200  # of a state; the rows that must lie between them
-_USUAL, _RARE = 0.9, 0.997  # quantiles of a coordinate's difference between neighbours
-_SMOOTH, _TORN = 2.0, 4.0  # the usual one over the latent's; the rare one over the usual
+_NEIGHBOURS = 16  # of a state
+_APART = 200  # rows that must lie between them
+_USUAL = 0.9  # a quantile of a coordinate's difference between neighbours
+_RARE = 0.997  # another
+_SMOOTH = 2.0  # the most for the usual difference, over the latent's
+_TORN = 4.0  # the least for the rare one, over the usual
 _WEIGHT = 0.3  # of one step in such a coordinate, against one in the latent
 
 

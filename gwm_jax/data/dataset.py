@@ -41,6 +41,11 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.source)
 
+    @property
+    def is_lattice(self) -> bool:
+        """Internal: whether discrete actions move among states that recur."""
+        return self.states_recur and self.actions.is_discrete
+
     def read(self, rows: np.ndarray) -> np.ndarray:
         """Internal: these rows of `frames`, as a network takes them."""
         return self.observations.canonical(self.frames[rows])

@@ -222,6 +222,11 @@ class ActionFormat:
             return [str(index) for index in range(self.width)]
         return [f"{value:.10g}" for (value,) in self.values]
 
+    def numbers(self, indices: np.ndarray) -> list[float]:
+        """The `labels` of some actions, as numbers."""
+        labels = (float(self.labels[index]) for index in indices)
+        return [label if label % 1 else int(label) for label in labels]
+
     def stored(self) -> np.ndarray:
         """Each discrete action as the data stores it, (width, *shape)."""
         values = np.array(self.values).reshape(-1, *self.shape)

@@ -1,13 +1,9 @@
 """Whether timed actions are rates, as commanded speeds are, or increments, as odometry's are."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from gwm_jax.data.frames import Frames, blocks
-
-if TYPE_CHECKING:
-    from gwm_jax.data.transitions import Transitions
+from gwm_jax.data.transitions import Transitions
 
 _SAMPLE = 2000  # steps
 _MOST_ENTRIES = 256  # of an observation, that are compared
@@ -30,7 +26,7 @@ def are_increments(frames: Frames, ends: np.ndarray, action: np.ndarray, dt: np.
     return _evidence(frames, ends, action, dt) > _NATS
 
 
-def is_undecided(data: "Transitions") -> bool:
+def is_undecided(data: Transitions) -> bool:
     """Whether the two readings differ and both remain, as when each step changes the whole view."""
     assert data.dt is not None
     if np.mean(np.abs(data.dt / np.median(data.dt) - 1)) < _UNEVEN:

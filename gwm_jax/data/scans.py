@@ -1,33 +1,20 @@
 """Telling a range scan from any other vector."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from gwm_jax.data.dataset import Dataset
-
-_FEWEST_BEAMS, _SAMPLE = 12, 2000
+SAMPLE = 2000  # observations that are looked at
+_FEWEST_BEAMS = 12
 _FEWEST_MISSES = 20  # fewer entries that are not finite are a fault, and no scanner's habit
 _ALIKE = 0.4  # the mean correlation of neighbouring entries, less that of distant ones
 _SEAM = 0.1  # by which that of the first and last may fall short
 
 
-def kind(data: "Dataset") -> str | None:
-    """If the observations are many distances, each much like the next: "scan" or "fan".
-
-    In a scan the beams go all round, so the last is like the first.
-    """
-    observations, states = data.observations, data.states()
-    if observations.has_pixels or observations.categories:
-        return None
-    found = kind_of(data.frames[states[:: 1 + len(states) // _SAMPLE]])
-    return "fan" if found and observations.stack > 1 else found
-
-
 def kind_of(vectors: np.ndarray) -> str | None:
-    """`kind`, of some observations (N, ...). Ranks are compared, as a beam may have no return."""
-    x = vectors[:: 1 + len(vectors) // (2 * _SAMPLE)].astype(float)
+    """If observations (N, ...) are many distances, each much like the next: "scan" or "fan".
+
+    In a scan the beams go all round. Ranks are compared, as a beam may have no return.
+    """
+    x = vectors[:: 1 + len(vectors) // (2 * SAMPLE)].astype(float)
     x = np.nan_to_num(x.reshape(len(x), -1), nan=0)
     is_range = (x.min(axis=0) >= 0) & (np.ptp(x, axis=0) > 0)
     if is_range.sum() < _FEWEST_BEAMS:

@@ -9,6 +9,8 @@ import numpy as np
 from gwm_jax.data import Transitions
 from gwm_jax.data.transitions import as_pairs
 
+GOAL_KEYS = ("achieved_goal", "desired_goal")  # of a goal-conditioned observation
+
 
 class Episode(NamedTuple):
     """T steps: T + 1 frames and states, and T of the rest."""

@@ -8,7 +8,8 @@ import numpy as np
 from gwm_jax.data import Transitions, parts, rewards
 from gwm_jax.envs import episodes
 from gwm_jax.envs import world as worlds
-from gwm_jax.envs.task import GOAL_KEYS, Env, InWorld, Trial
+from gwm_jax.envs.episodes import GOAL_KEYS
+from gwm_jax.envs.task import Env, InWorld, Trial
 from gwm_jax.envs.world import World
 from gwm_jax.errors import InputError
 

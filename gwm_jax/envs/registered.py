@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from gwm_jax.data import parts, spaces
-from gwm_jax.envs.task import GOAL_KEYS
+from gwm_jax.envs.episodes import GOAL_KEYS
 from gwm_jax.errors import InputError
 
 

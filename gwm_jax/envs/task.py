@@ -12,7 +12,6 @@ import numpy as np
 from gwm_jax.envs.world import World
 
 Env: TypeAlias = Any  # of Gymnasium, which is an extra
-GOAL_KEYS = ("achieved_goal", "desired_goal")  # of a goal-conditioned observation
 
 
 class Trial(NamedTuple):

@@ -117,7 +117,7 @@ class World:
         )
 
     def replace(self, **options: Any) -> "World":
-        """The same world with these options of its environment changed."""
+        """Internal: the same world with these options of its environment changed."""
         how: dict[str, Any] = {
             "transitions": self.transitions if self._is_sized else None,
             "seed": self.seed,

@@ -1,7 +1,11 @@
 """What a group model's latent looks like: each action's step."""
 
+import collections
+import functools
 import math
+from typing import NamedTuple, Self
 
+import jax
 import numpy as np
 
 from gwm_jax.blocks import in_blocks
@@ -9,6 +13,8 @@ from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.evaluation import scoring
 from gwm_jax.evaluation.trained import Metrics, Trained
+from gwm_jax.groups import LatentGroup
+from gwm_jax.groups.product import factors_of
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.training.checkpoints import json_numbers
 
@@ -34,20 +40,54 @@ def true_state(given: Transitions | None) -> np.ndarray | None:
     return given.state[given.obs_index].reshape(len(given), -1).astype(float)
 
 
-def learned_steps(model: WorldModel, data: Dataset) -> Metrics:
-    """Each action's "turn" of each circle (A, circles) and "shift" of the other coordinates (A,).
+class StepCoordinates(NamedTuple):
+    """Which coordinates of a group's step do what."""
 
-    A turn is the circular mean over states, in radians. A shift is the mean distance moved.
+    circles: np.ndarray  # in the order of the point's coordinates that wrap
+    radians: np.ndarray  # in one unit of each of those
+    rotations: np.ndarray  # the others that change an orientation
+    rest: np.ndarray
+
+    @classmethod
+    def of(cls, group: LatentGroup) -> Self:
+        circles, radians, rotations, first = [], [], [], 0
+        for factor in factors_of(group):
+            is_angular, periods = np.array(factor.is_angular, bool), factor.periods
+            if factor.step_size == factor.size:  # a step is laid out as a point is
+                circles += [first + at for at, period in enumerate(periods) if period]
+                radians += [math.tau / period for period in periods if period]
+            else:
+                moved = np.asarray(
+                    factor.exp(np.eye(factor.step_size, dtype=np.float32)) - factor.identity()
+                )  # type: ignore[arg-type]
+                rotations += list(first + np.flatnonzero(moved[:, is_angular].any(axis=1)))
+            first += factor.step_size
+        rest = np.setdiff1d(np.arange(first), circles + rotations)
+        return cls(np.array(circles, int), np.array(radians), np.array(rotations, int), rest)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def steps_between(group: LatentGroup, z: jax.Array, z_next: jax.Array) -> jax.Array:
+    """(B, step_size): log(z⁻¹z'), each step in the frame of its start."""
+    return group.log(group.compose(group.inverse(z), z_next))
+
+
+def learned_steps(model: WorldModel, data: Dataset) -> Metrics:
+    """What each action does, on average over states.
+
+    Returns:
+        The `turn` of each circle (A, circles) in radians, and the distance `shift` (A,) in the free
+        coordinates. For a group that has rotations in space, their angle `rotation` (A,).
     """
+    group, parts = model.group, StepCoordinates.of(model.group)
     z = scoring.encode_frames(model, data, data.source[spread(np.arange(len(data)), 256)])
-    periods = np.array([period or np.nan for period in model.group.periods])
-    wraps = ~np.isnan(periods)
-    turns, shifts = [], []
+    is_free, result = ~np.array(group.is_angular, bool), collections.defaultdict(list)
     for action in range(data.actions.width):
-        moved = in_blocks(
-            lambda *batch: model.call("predict", *batch), z, np.full(len(z), action, np.int32)
-        )
-        change = (moved - z).astype(float)
-        turns.append(np.angle(np.exp(1j * math.tau * change[:, wraps] / periods[wraps]).mean(0)))
-        shifts.append(np.linalg.norm(change[:, ~wraps], axis=1).mean())
-    return {"turn": json_numbers(turns), "shift": json_numbers(shifts)}
+        actions = np.full(len(z), action, np.int32)
+        moved = in_blocks(functools.partial(model.call, "predict"), z, actions)
+        step = in_blocks(functools.partial(steps_between, group), z, moved).astype(float)
+        result["turn"].append(np.angle(np.exp(1j * step[:, parts.circles] * parts.radians).mean(0)))
+        result["shift"].append(np.linalg.norm((moved - z)[:, is_free], axis=1).mean())
+        if len(parts.rotations):
+            result["rotation"].append(np.linalg.norm(step[:, parts.rotations], axis=1).mean())
+    return {name: json_numbers(values) for name, values in result.items()}

@@ -8,7 +8,8 @@ from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.thumbnails import flat_thumbnails
 from gwm_jax.evaluation.geometry import spread
 
-_LANDMARKS, _PROBES = 512, 512
+_LANDMARKS = 512  # training observations that are kept
+_PROBES = 512  # observations that are set against them
 _WIDTH = 64  # that wider observations are projected to
 _USUAL = 0.95  # the quantile of the training data's own distances
 _BEYOND = 1.5  # times that, or half as far again as the actions' range

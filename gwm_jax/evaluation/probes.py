@@ -80,21 +80,32 @@ def probe(
         if match.misfit < 1 - _FOLLOWS and math.isfinite(error)
     ]
     true, rest = state[rows], np.delete(np.arange(len(names)), [match.column for match in matches])
-    if not is_circle.all():
-        probes["r2_by_column"] = [metrics.r_squared(z[:, ~is_circle], x[:, None]) for x in true.T]
-        probes |= (
-            {"position_r2": metrics.r_squared(z[:, ~is_circle], true[:, rest])} if len(rest) else {}
-        )
+    is_free = ~np.array(group.is_angular, bool)
+    is_rotation = ~is_free & ~is_circle
+
+    def fits(is_read: np.ndarray) -> np.ndarray:
+        return np.array([metrics.r_squared(z[:, is_read], x[:, None]) for x in true.T])
+
+    if is_rotation.any():
+        is_turning = np.nan_to_num(fits(is_rotation)) > _FOLLOWS
+        if is_turning.any():
+            probes["rotation_r2"] = metrics.r_squared(z[:, is_rotation], true[:, is_turning])
+        places = rest[~is_turning[rest]]
+    else:
+        places = rest
+    if is_free.any():
+        probes["r2_by_column"] = fits(is_free)
+        if len(places):
+            probes["position_r2"] = metrics.r_squared(z[:, is_free], true[:, places])
     factors = factors_of(group)
     owner = np.repeat(np.arange(len(factors)), [factor.size for factor in factors])
     for number, factor in enumerate(factors):
-        if (is_own := (owner == number) & ~is_circle).any():
-            fits = {
-                names[at]: metrics.r_squared(z[:, is_own], true[:, [at]]) for at in rest.tolist()
-            }
+        if (is_read := (owner == number) & ~is_circle).any():
             name = str(factor) if len(str(factor)) < 12 else f"factor {number}"
             follows += [
-                {"factor": name, "column": k, "r2": v} for k, v in fits.items() if v > _FOLLOWS
+                {"factor": name, "column": names[at], "r2": float(fit)}
+                for at, fit in zip(rest.tolist(), fits(is_read)[rest], strict=True)
+                if fit > _FOLLOWS
             ]
     return probes | {"follows": follows}
 

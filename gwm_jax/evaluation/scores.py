@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gwm_jax import metrics
-from gwm_jax.evaluation import outcomes, scoring
+from gwm_jax.evaluation import scoring
 from gwm_jax.evaluation.trained import Metrics, Trained
 
 _MAX_STATES = 20_000
@@ -25,7 +25,7 @@ def measure(trained: Trained) -> Metrics:
     result["held_out_copies"] = [split.copies for split in trained.splits]
     if trained.split == "scenes" and (scene := trained.data.scene) is not None:
         result["held_out_scenes"] = [np.unique(scene[s.test]).tolist() for s in trained.splits]
-    return result | outcomes.measure(trained)
+    return result
 
 
 def ranking(trained: Trained, rows: Sequence[np.ndarray], part: str) -> tuple[Metrics, Metrics]:

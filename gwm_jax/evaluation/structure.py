@@ -10,12 +10,14 @@ from gwm_jax.blocks import in_blocks
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.thumbnails import flat_thumbnails
 from gwm_jax.evaluation import scoring
-from gwm_jax.evaluation.geometry import spread
+from gwm_jax.evaluation.geometry import StepCoordinates, spread, steps_between
 from gwm_jax.evaluation.trained import Metrics
 from gwm_jax.groups import LatentGroup
 from gwm_jax.models.world_model import WorldModel
 
-_SAMPLE, _FEWEST, _COUNTED = 768, 100, 20_000  # rows
+_SAMPLE = 768  # rows
+_FEWEST = 100  # rows, on which neighbouring actions are compared
+_COUNTED = 20_000  # rows, where states recur
 _TRIMMED = 0.1  # the share of steps that may meet a wall
 _FEW_DIMENSIONS = 6  # of continuous actions, whose products are then fitted too
 _TOGETHER = 0.3  # steps' lengths in the latent
@@ -29,8 +31,9 @@ def measure(model: WorldModel, data: Dataset) -> Metrics:
     Returns:
         For each circle, the widest `gap` that no state lies in, in degrees and less two turns; its
         `winding`, the states that its smallest turn passes; and how `irregular` its turns are.
-        The same of the free coordinates, `irregular_rest`. The share of states that are `merged`
-        with one that looks quite different. What the actions of a neighbouring row leave
+        The same of the free coordinates, `irregular_rest`, and of rotations in space,
+        `irregular_rotation`. The share of states that are `merged` with one that looks quite
+        different. What the actions of a neighbouring row leave
         unexplained of the steps, over what their own do: `shifted`. Where states recur, the
         outcomes that the actions leave open, over those that shuffled ones do: `unsettled`.
     """
@@ -41,44 +44,42 @@ def measure(model: WorldModel, data: Dataset) -> Metrics:
     z, z_next = np.split(
         scoring.encode_frames(model, data, np.append(data.source[rows], data.target[rows])), 2
     )
+    group, parts = model.group, StepCoordinates.of(model.group)
     step, features = (
-        x.astype(float) for x in in_blocks(functools.partial(_steps, model.group), z, z_next)
+        x.astype(float) for x in in_blocks(functools.partial(_steps, group), z, z_next)
     )
     if not (np.isfinite(step).all() and np.isfinite(features).all()):
         return {}
-    periods = model.group.periods if step.shape[1] == z.shape[1] else (None,) * z.shape[1]
-    circles = [(at, math.tau / period) for at, period in enumerate(periods) if period]
-    angles = np.column_stack([z[:, at] * unit for at, unit in circles] or [z[:, :0]])
-    turns = [step[:, at] * unit for at, unit in circles]
-    free = np.delete(z, [at for at, _ in circles], axis=1)
-    action = _action_features(data, rows)
+    is_angular, is_circle = np.array(group.is_angular, bool), list(map(bool, group.periods))
+    angles = z[:, is_circle] * [math.tau / period for period in group.periods if period]
+    turns, action = step[:, parts.circles] * parts.radians, _action_features(data, rows)
+    circles = list(zip(angles.T, turns.T, strict=False))
 
     # A turn depends on the action and on speeds. A move also depends on where the circles point.
+    turn_causes = np.hstack([action, z[:, ~is_angular]])
     waves = np.hstack([np.ones((len(z), 1)), np.cos(angles), np.sin(angles)])
-    pointed = _products(action, waves)
-    rest = np.delete(step, [at for at, _ in circles], axis=1)
+    move_causes, rest = np.hstack([_products(action, waves), features]), step[:, parts.rest]
     # Over the whole step: where most steps are turns, the little that they move is all noise.
-    moved = np.linalg.norm(rest, axis=1).mean() / (np.linalg.norm(step, axis=1).mean() or 1)
-    is_lattice = data.states_recur and data.actions.is_discrete
-    return {
-        "gap": [_gap(*pair) for pair in zip(angles.T, turns, strict=True)],
-        "winding": [
-            _winding(*pair) if is_lattice else 1 for pair in zip(angles.T, turns, strict=True)
-        ],
-        "irregular": [_unexplained(turn[:, None], np.hstack([action, free])) for turn in turns],
-        "irregular_rest": moved * _unexplained(rest, np.hstack([pointed, features]))
-        if moved
-        else 0.0,
-        **(_by_counting(data) if is_lattice else {"shifted": _shifted(data, rows, step, waves)}),
-        "merged": _merged(data, rows, features, np.linalg.norm(step, axis=1).mean()),
+    length = np.linalg.norm(step, axis=1).mean()
+    moved = np.linalg.norm(rest, axis=1).mean() / (length or 1)
+    result: Metrics = {
+        "gap": [_gap(*circle) for circle in circles],
+        "winding": [_winding(*circle) if data.is_lattice else 1 for circle in circles],
+        "irregular": [_unexplained(turn[:, None], turn_causes) for _, turn in circles],
+        "irregular_rest": moved * _unexplained(rest, move_causes) if moved else 0.0,
+        "merged": _merged(data, rows, features, length),
     }
+    if len(parts.rotations):
+        result["irregular_rotation"] = _unexplained(step[:, parts.rotations], turn_causes)
+    if data.is_lattice:
+        return result | _by_counting(data)
+    return result | {"shifted": _shifted(data, rows, step, waves)}
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _steps(group: LatentGroup, z: jax.Array, z_next: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each step z⁻¹z' as a vector, and where it began."""
-    element = group.compose(group.inverse(z), z_next)
-    return group.difference(element, group.identity()), group.features(z)
+    """Each step, and the features of where it began."""
+    return steps_between(group, z, z_next), group.features(z)
 
 
 def _action_features(data: Dataset, rows: np.ndarray) -> np.ndarray:

@@ -39,6 +39,7 @@ class Trained(NamedTuple):
     data: Dataset
     given: Transitions | None = None  # the same, with any true state
     tour: Transitions | None = None  # a scripted episode, if the world has one
+    findings: Any = None  # those of `Method.prepare`, unless the run is read back
 
     @property
     def scored(self) -> list[np.ndarray]:

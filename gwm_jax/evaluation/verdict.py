@@ -4,50 +4,48 @@
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from gwm_jax.evaluation import outcomes, rollouts, structure
 from gwm_jax.evaluation.trained import Metrics, Trained
+from gwm_jax.mapping.hidden_speed import HIDDEN
 from gwm_jax.training.checkpoints import json_numbers
 
-# The model's error over a trivial prediction's.
+# Bars on the model's error, over that of a trivial prediction.
 _NO_BETTER = 0.9
-_ONE_STEP, _ROLLED_OUT = 0.6, 0.6
-_DEAF = 0.9  # over its own with shuffled actions
-_OVERFITTED, _OVERFITTED_ON_FEW = 2.0, 1.5  # held-out error over training error
-_FEW_ROWS, _SLIGHT = 1000, 0.125  # training rows; steps' lengths of held-out error
+TOO_WRONG = 0.6  # after one step, or after a rollout
+_IGNORES_ACTIONS = 0.9  # over its own with shuffled actions
+_OVERFITTED = 2.0  # held-out error over training error
+_OVERFITTED_ON_FEW = 1.5
+_FEW_ROWS = 1000  # for training
+_SLIGHT_ERROR = 0.125  # steps' lengths
 # A few held-out moves may all be blocked, so no change counts as at least so wrong.
 _BLOCKED = 0.5  # steps' lengths
-# The latent's geometry; see `structure`.
+# Bars on the latent's geometry; see `structure.measure`.
 _GAP_DEGREES = 30
-_IRREGULAR_TURN, _IRREGULAR_REST = 0.5, 0.7
+_IRREGULAR_TURN = 0.5
+_IRREGULAR_REST = 0.7
 _MERGED = 0.04
-_UNEXPLAINED = 0.1  # of the frames' squared difference from their background
-_LOST, _INFORMED, _CONFIDENT = 0.05, 1.0, 0.5  # see `beliefs.stand_in`
-# The signs of each cause.
 _SHIFTED = 0.7
-_HISTORY, _HISTORY_DESPITE_FLAWS = 0.05, 0.5  # a flawed latent's errors persist too
-_FEW_STEPS = 1000
+_FEW_STEPS = 1000  # of training
 
 
-class Context(NamedTuple):
-    """What the verdict must know of a run, beside its models."""
+class Examiner(Protocol):
+    """What the verdict asks of a method. `Method` describes each."""
 
-    has_geometry: bool  # its latent is meant to move as its group does
-    steps: int | None  # of its main phase
+    def evidence(self, trained: Trained, seed: int) -> Metrics: ...
+
+    def defects(self, metrics: Metrics, seed: int) -> Iterable[str]: ...
+
+    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str: ...
 
 
-def measure(trained: Trained, metrics: Metrics, context: Context) -> Metrics:
+def measure(trained: Trained, metrics: Metrics, method: Examiner, steps: int | None) -> Metrics:
     """Each seed's "verdict", its "reasons" and the "evidence", given its other `metrics`."""
     result: Metrics = {"verdict": [], "reasons": [], "evidence": []}
-    for number, (model, split) in enumerate(zip(trained.models, trained.splits, strict=True)):
-        model, data = outcomes.as_if_sure(model, trained.data)
-        evidence = rollouts.measure(model, data, trained.scored[number], split.train)
-        evidence |= structure.measure(model, data) if context.has_geometry else {}
-        verdict, reasons = _Case(trained, metrics, context, number, evidence).decide()
+    for number in range(len(trained.models)):
+        evidence = method.evidence(trained, number)
+        verdict, reasons = _Case(trained, metrics, method, steps, number, evidence).decide()
         result["verdict"].append(verdict)
         result["reasons"].append(reasons)
         whole = {"horizons", "winding"}
@@ -62,7 +60,8 @@ class _Case(NamedTuple):
 
     trained: Trained
     metrics: Metrics
-    context: Context
+    method: Examiner
+    steps: int | None  # of its main phase
     number: int
     evidence: Metrics
 
@@ -81,7 +80,8 @@ class _Case(NamedTuple):
                 f"and an MRR of {own:.1f} against {trivial:.1f}"
             )
             return "failed", [f"{defect}; {self._remedy()}."]
-        if not (defects := [*self._errors(), *self._flaws(), *self._bodies(), *self._beliefs()]):
+        defects = [*self._errors(), *self._flaws(), *self.method.defects(self.metrics, self.number)]
+        if not defects:
             return "good", []
         remedy = self._remedy()
         return "weak", [f"{defect}; {remedy}." for defect in defects]
@@ -90,7 +90,7 @@ class _Case(NamedTuple):
         """The model's error over that of no change, at one of the horizons."""
         return self.evidence["error"][at] / max(self.evidence["no_change"][at], _BLOCKED)
 
-    def _deafness(self) -> float:
+    def _action_insensitivity(self) -> float:
         """The model's error over that with shuffled actions, or 0 if the actions are all one."""
         actions = self.trained.data.action
         error, shuffled = self.evidence["error"][0], self.evidence["shuffled"]
@@ -99,14 +99,17 @@ class _Case(NamedTuple):
     def _errors(self) -> Iterator[str]:
         """The first defect of its predictions."""
         rows = self._training_rows()
-        if self._share(0) > _ONE_STEP:
+        if self._share(0) > TOO_WRONG:
             yield f"Its error after one step is {self._share(0):.0%} of that of “no change”"
-        elif self._share(-1) > _ROLLED_OUT:
+        elif self._share(-1) > TOO_WRONG:
             steps = self.evidence["horizons"][-1]
             yield f"Its error after {steps} steps is {self._share(-1):.0%} of that of “no change”"
-        elif self._deafness() > _DEAF:
-            yield f"Its error is {self._deafness():.0%} of what it is with shuffled actions"
-        elif self._is_overfitted() and rows < _FEW_ROWS and self.evidence["error"][0] > _SLIGHT:
+        elif self._action_insensitivity() > _IGNORES_ACTIONS:
+            share = self._action_insensitivity()
+            yield f"Its error is {share:.0%} of what it is with shuffled actions"
+        elif (
+            self._is_overfitted() and rows < _FEW_ROWS and self.evidence["error"][0] > _SLIGHT_ERROR
+        ):
             yield f"Its {rows} training steps may show only a part of the world"
 
     def _training_rows(self) -> int:
@@ -127,53 +130,25 @@ class _Case(NamedTuple):
                 yield f"Circle {number} is wound so that its smallest turn passes {winding} states"
             elif irregular > _IRREGULAR_TURN:
                 yield f"The action and speeds leave {irregular:.0%} of circle {number}'s turns open"
+        if (irregular := self.evidence.get("irregular_rotation", 0)) > _IRREGULAR_TURN:
+            yield f"The action and speeds leave {irregular:.0%} of its rotations open"
         if (irregular := self.evidence.get("irregular_rest", 0)) > _IRREGULAR_REST:
             yield f"An action is not one step everywhere: {irregular:.0%} of the movement varies"
         if (merged := self.evidence.get("merged", 0)) > _MERGED:
             yield f"It puts {merged:.0%} of the states where a different one lies"
 
-    def _of_bodies(self, name: str, otherwise: object) -> np.ndarray:
-        measured = self.metrics.get("body_errors", {})
-        return np.array(measured[name][self.number] if name in measured else otherwise, float)
-
-    def _bodies(self) -> Iterator[str]:
-        """A small body, or one that is seldom pushed, would be lost in the whole scene's error."""
-        if (left := self._of_bodies("unexplained", 0)) > _UNEXPLAINED:
-            yield f"Its bodies leave {left:.0%} of what moves in the frames unexplained"
-        errors, trivial = (self._of_bodies(name, []) for name in ("error", "no_change"))
-        for body in np.flatnonzero(~(errors <= _ONE_STEP * trivial) & (trivial != 0)):
-            share = errors[body] / trivial[body]
-            if np.isnan(share):
-                yield "No scored step shows every body"
-                return
-            yield f"Its error for body {body} is {share:.0%} of that of “no change”"
-
-    def _beliefs(self) -> Iterator[str]:
-        """A filter that heeded no view would foresee its own states, so the views judge it too."""
-        own = {name: each[self.number] for name, each in self.metrics.get("belief", {}).items()}
-        if own and own["lost"] > _LOST:
-            yield f"{own['lost']:.0%} of the views contradict its belief"
-        elif own and own["information"] < _INFORMED:
-            yield f"Its belief tells only {own['information']:.1f} nats of the next view"
-        elif own and own["confidence"] < _CONFIDENT:
-            yield f"Its belief gives its likeliest pose only {own['confidence']:.0%} of the weight"
-
     def _remedy(self) -> str:
+        return self.method.remedy(self.metrics, self.number, self._usual_remedy())
+
+    def _usual_remedy(self) -> str | None:
         """The likeliest cure, by the signs that tell the causes apart."""
-        if self._of_bodies("unexplained", 0) > _UNEXPLAINED:
-            return (
-                "check that the camera looks down and stands still, and that the bodies are rigid"
-            )
-        data, evidence, steps = self.trained.data, self.evidence, self.context.steps
-        if "belief" in self.metrics:
-            return "collect more and longer episodes, which pass each place several times"
+        data, evidence, steps = self.trained.data, self.evidence, self.steps
         inspect = "check with gwm inspect that each action stands in the row of its step"
         if evidence.get("shifted", 1) < _SHIFTED:
             return f"a neighbouring row's action explains the steps better, so {inspect}"
         if steps is not None and steps < _FEW_STEPS:
             return f"train for more than {steps} steps"
-        history = self.metrics.get("history_gain", {self.number: 0})[self.number] or 0
-        if history > (_HISTORY_DESPITE_FLAWS if any(self._flaws()) else _HISTORY):
+        if (self.metrics.get("history_gain", {self.number: 0})[self.number] or 0) > HIDDEN:
             cure = "put the speeds in the observation"
             if data.observations.stack == 1:
                 cure = "try --memory=on" + " or --stack=2" * (not data.observations.has_pixels)
@@ -183,14 +158,15 @@ class _Case(NamedTuple):
         if self._is_overfitted() and not is_merged:
             return f"its error in training is {known / error:.0%} of that, so collect more data"
         unexplained = max([evidence.get("irregular_rest", 1), *evidence.get("irregular", ())])
-        is_deaf = min(self._deafness(), unexplained) > _DEAF and error < _OVERFITTED * known
-        if is_deaf or min(self._deafness(), evidence.get("unsettled", 0)) > _DEAF:
-            # Wrong actions can spoil the layout, and a spoilt layout hides what right ones do.
+        ignores = (
+            min(self._action_insensitivity(), unexplained) > _IGNORES_ACTIONS
+            and error < _OVERFITTED * known
+        )
+        if (
+            ignores
+            or min(self._action_insensitivity(), evidence.get("unsettled", 0)) > _IGNORES_ACTIONS
+        ):
+            # Wrong actions can spoil the map, and a spoilt map hides what right ones do.
             otherwise = ", and then try --latent=auto" * is_merged
             return f"the actions explain almost nothing, so {inspect}{otherwise}"
-        if not self.context.has_geometry:
-            is_object_model = self.trained.ranking.segment
-            return "train for longer" if is_object_model else "try --model=group --latent=auto"
-        if "discovery" in self.metrics:
-            return "name another --latent, or take this world to be beyond the model"
-        return "try --latent=auto, in case this latent is the wrong one"
+        return None

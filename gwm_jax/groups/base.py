@@ -71,8 +71,13 @@ class LatentGroup(Group):
         return (None,) * self.size
 
     @property
+    def is_angular(self) -> tuple[bool, ...]:
+        """Which of a point's coordinates hold an orientation. By default, those that wrap."""
+        return tuple(period is not None for period in self.periods)
+
+    @property
     def is_flat(self) -> bool:
-        """Whether distance is the default, the norm of a − b, which has a faster pairwise form."""
+        """Internal: whether distance is the norm of a − b, which has a faster pairwise form."""
         return (
             type(self).difference is LatentGroup.difference
             and type(self).distance is LatentGroup.distance

@@ -54,10 +54,11 @@ class Slots:
 
     @property
     def symmetry(self) -> Permutations:
+        """Internal: the group that reorders the slots."""
         return Permutations(self.count)
 
     def match(self, a: jax.Array, b: jax.Array, metric: Metric = "l2") -> jax.Array:
-        """The permutation (..., count) that brings `a` nearest to `b`, by the Hungarian method."""
+        """Internal: the permutation (..., count) that brings `a` nearest to `b`."""
 
         def one(a: jax.Array, b: jax.Array) -> jax.Array:
             cost = self.slot.pairwise_distance(a, b, _additive(metric))

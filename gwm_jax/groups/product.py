@@ -46,6 +46,10 @@ class Product(LatentGroup):
         return tuple(period for factor in self.factors for period in factor.periods)
 
     @property
+    def is_angular(self) -> tuple[bool, ...]:
+        return tuple(each for factor in self.factors for each in factor.is_angular)
+
+    @property
     def is_flat(self) -> bool:
         return all(factor.is_flat for factor in self.factors)
 

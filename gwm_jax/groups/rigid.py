@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from gwm_jax.groups.base import LatentGroup
 from gwm_jax.groups.circle import Circle, PlanarCircle
@@ -40,12 +41,21 @@ class SE2(LatentGroup):
     def identity(self) -> jax.Array:
         return jnp.zeros(3)
 
+    @staticmethod
+    def rotate(heading: ArrayLike, x: ArrayLike, y: ArrayLike) -> tuple[jax.Array, jax.Array]:
+        """Internal: a vector in the frame of a body with this heading, as the world sees it.
+
+        The components come apart, so that large batches need no short last axis.
+        """
+        cos, sin = jnp.cos(heading), jnp.sin(heading)
+        return cos * x - sin * y, sin * x + cos * y
+
     def compose(self, a: jax.Array, b: jax.Array) -> jax.Array:
-        place = a[..., :2] + _HEADING.compose(_ANGLE.features(a[..., 2:]), b[..., :2])
+        place = a[..., :2] + jnp.stack(self.rotate(a[..., 2], b[..., 0], b[..., 1]), axis=-1)
         return _join(place, wrap(a[..., 2:] + b[..., 2:]))
 
     def inverse(self, a: jax.Array) -> jax.Array:
-        return -_join(_HEADING.compose(_ANGLE.features(-a[..., 2:]), a[..., :2]), a[..., 2:])
+        return -jnp.stack([*self.rotate(-a[..., 2], a[..., 0], a[..., 1]), a[..., 2]], axis=-1)
 
     def sample(self, key: jax.Array, shape: Sequence[int] = ()) -> jax.Array:
         place, heading = jax.random.split(key)
@@ -125,6 +135,10 @@ class SO3(LatentGroup):
         return "SO3"
 
     @property
+    def is_angular(self) -> tuple[bool, ...]:
+        return (True,) * 9
+
+    @property
     def size(self) -> int:
         return 9
 
@@ -183,6 +197,10 @@ class SE3(LatentGroup):
 
     def __str__(self) -> str:
         return "SE3"
+
+    @property
+    def is_angular(self) -> tuple[bool, ...]:
+        return (False,) * 3 + (True,) * 9
 
     @property
     def size(self) -> int:

@@ -101,7 +101,7 @@ def _smooth_features(x: np.ndarray, ends: np.ndarray, size: int) -> np.ndarray:
     rng = np.random.default_rng(0)
     squares = scipy.spatial.distance.cdist(x, rng.permutation(x)[:_CENTRES], "sqeuclidean")
     radial = np.exp(-squares / (np.quantile(squares[::10], 0.1) or 1))
-    white = features.whitened(np.hstack([x, radial]), ends.ravel(), rng, np.float32)
+    white = features.whitened(np.hstack([x, radial]), ends.ravel(), np.float32)
     change = white[ends[1], :-1] - white[ends[0], :-1]
     slowest = np.linalg.eigh(change.T @ change)[1][:, : size - 1]
     return np.column_stack([white[:, :-1] @ slowest, white[:, -1]])

@@ -15,7 +15,6 @@ from gwm_jax.mapping import (
     components,
     cycles,
     decoder,
-    findings,
     keyframes,
     matchers,
     pieces,
@@ -25,6 +24,7 @@ from gwm_jax.mapping.candidate import Candidate, is_planar
 from gwm_jax.mapping.linear import circles, search
 from gwm_jax.mapping.loops import closure
 from gwm_jax.mapping.matchers import Matcher, Matches
+from gwm_jax.mapping.open_axis import open_axis
 from gwm_jax.mapping.pose_graph import PoseGraph
 from gwm_jax.mapping.score import Scorer
 
@@ -187,7 +187,7 @@ class _Judge:
         found = self.scorer.scored(found)
         if self._is_exact(found) and len(found.lines):
             steps, actions = found.gains[:, found.lines], self.table.actions
-            doubt = findings.open_axis(steps, self.is_blocked, actions)
+            doubt = open_axis(steps, self.is_blocked, actions)
             return dataclasses.replace(found, doubt=doubt, is_partial=bool(doubt))
         if found.doubt or found.is_flat or self._is_exact(found):
             return found

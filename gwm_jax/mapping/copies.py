@@ -4,10 +4,11 @@ import numpy as np
 
 from gwm_jax.mapping.pose_graph import PoseGraph
 
-_SAMPLE, _BLOCK = 200, 1024
+_SAMPLE = 200
+_BLOCK = 1024
 _MOST_STATES = 20_000
-# Copies end at a distance beyond which almost no more frames lie, until this much farther.
-_GAP, _IN_GAP = 1.15, 0.002
+_GAP = 1.15  # copies end at a distance which this factor can stretch
+_IN_GAP = 0.002  # with only this share of further frames taken in
 _WITHIN_STEP = 0.75  # the quantile of the steps' lengths that it must be below
 
 

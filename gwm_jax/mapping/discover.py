@@ -18,9 +18,10 @@ from gwm_jax.mapping.algebra import Algebra
 from gwm_jax.mapping.candidate import Candidate, is_planar
 from gwm_jax.mapping.choice import Mapped
 from gwm_jax.mapping.matchers import Matcher
-from gwm_jax.mapping.memory.frame import Frame
+from gwm_jax.mapping.pose_kind import PoseKind
 
-MOST_ROWS, MOST_PICTURES = 1_000_000, 200_000  # transitions that are read
+MOST_ROWS = 1_000_000  # transitions that are read
+MOST_PICTURES = 200_000  # the same, if they have pictures
 _STRETCH = 1000  # steps that are read together, of a longer log
 
 
@@ -102,7 +103,7 @@ def build_map(
     found = _chosen(mapped, group)
     poses = _poses(mapped, _in_own_units(mapped, found))
     if group is not None and group != found.group:
-        poses = Frame.of(found).in_latent(group, poses[:, [*found.circles, *found.free]])
+        poses = PoseKind.of(found).in_latent(group, poses[:, [*found.circles, *found.free]])
         poses = Algebra(group).exp(Algebra(group).log(poses))  # a finite group rounds them
     told = findings.of(
         mapped._replace(candidates=[found, *(c for c in mapped.candidates if c is not found)])
@@ -162,7 +163,9 @@ def _chosen(mapped: Mapped, group: LatentGroup | None) -> Candidate:
     if group is None:
         return mapped.best
     for each in mapped.candidates:
-        is_within = is_planar(group) and each.is_planar and Frame.of(each).fits(group, extras=False)
+        is_within = (
+            is_planar(group) and each.is_planar and PoseKind.of(each).fits(group, extras=False)
+        )
         if each.group == group or is_within:
             return each
     raise InputError(f"The log shows no map in {group}. Its best is in {mapped.best.group}.")

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.cluster.hierarchy
 
 from gwm_jax.data.frames import blocks
+from gwm_jax.data.pca import principal_axes
 from gwm_jax.data.thumbnails import pooled
 from gwm_jax.threads import in_threads
 
@@ -11,8 +12,9 @@ MAX_FEATURES = 1024
 _MAX_CLUSTERED = 3000
 _MAX_LEVELS = 64
 _FEWEST_CLUSTERED = 5
-# Noisy copies end where the linkage grows by this factor, below this share of a long step.
-_LINKAGE_GAP, _WITHIN_STEP, _LONG_STEP = 1.3, 0.6, 0.9
+_LINKAGE_GAP = 1.3  # noisy copies end where the linkage grows by this factor
+_WITHIN_STEP = 0.6  # below this share of a long step
+_LONG_STEP = 0.9  # the quantile of the steps' lengths that counts as long
 _LEAST_MERGED = 5  # one frame in so many is a copy, at least
 _ABOVE_NOISE = 1.3  # a singular value, over the largest that noise gives
 _ROUNDING = 0.65  # the power of the type's epsilon below which a feature is constant
@@ -80,7 +82,6 @@ def farthest_points(x: np.ndarray, most: int, finest: float = 0.0) -> tuple[np.n
 def whitened(
     features: np.ndarray,
     rows: np.ndarray,
-    rng: np.random.Generator,
     dtype: type = np.float64,
     most: int = MAX_FEATURES,
 ) -> np.ndarray:
@@ -94,14 +95,9 @@ def whitened(
     noise = np.finfo(dtype).eps ** _ROUNDING
     scale = np.where(scale > noise * np.abs(centre), scale, np.inf)
     sample *= np.sqrt(share)[:, None] / scale
-    basis = np.eye(min(sample.shape[1], most))
-    if sample.shape[1] > most:
-        # A randomised range finder: close to the leading principal components, and much quicker.
-        basis = np.linalg.qr(sample.T @ rng.normal(size=(len(sample), most)).astype(dtype))[0]
-        sample = sample @ basis
-    variances, axes = np.linalg.eigh(sample.T @ sample)
-    is_kept = variances > noise * variances[-1]
-    projection = basis @ (axes[:, is_kept] / np.sqrt(variances[is_kept])) / scale[:, None]
+    axes, variances = principal_axes(sample, most, is_rough=True)
+    is_kept = variances > noise * variances[0]
+    projection = axes[:, is_kept] / np.sqrt(variances[is_kept]) / scale[:, None]
     projection = np.pad(projection, ((0, 0), (0, 1))).astype(dtype)
     white = np.concatenate([(block - centre) @ projection for block in blocks(features)])
     white[:, -1] = 1

@@ -2,23 +2,19 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gwm_jax.data.formats import ActionFormat
 from gwm_jax.groups import SE3
 from gwm_jax.mapping.candidate import Candidate
-
-if TYPE_CHECKING:
-    from gwm_jax.mapping.choice import Mapped
+from gwm_jax.mapping.choice import Mapped
 
 FREE_IF_NOTHING = 3
-_NO_STEP = 1e-6
-_DISTINCT_WALLS = 0.5  # the singular value from which their directions differ
 
 
-def of(mapped: "Mapped | None") -> dict[str, Any]:
+def of(mapped: Mapped | None) -> dict[str, Any]:
     if mapped is None:
         found = Candidate.of_parts("plain", [], (np.zeros((1, FREE_IF_NOTHING)),) * 2)
         return as_dictionary(found, [], "The observation hardly ever changes.", None) | {"maps": []}
@@ -63,32 +59,13 @@ def _reason(found: Candidate) -> str:
     return f"Loops of transitions go round each circle.{follows}"
 
 
-def names(numbers: np.ndarray, actions: ActionFormat) -> list[float]:
-    labels = (float(actions.labels[number]) for number in numbers)
-    return [label if label % 1 else int(label) for label in labels]
-
-
-def open_axis(steps: np.ndarray, is_blocked: np.ndarray, actions: ActionFormat) -> str:
-    """A doubt, unless the blocked ones among these `steps` (A, D) meet a wall along every axis."""
-    lengths = np.linalg.norm(steps, axis=1)
-    moves = lengths > _NO_STEP
-    walls = steps[is_blocked & moves] / lengths[is_blocked & moves, None]
-    if len(walls) and np.linalg.matrix_rank(walls, _DISTINCT_WALLS) >= steps.shape[1]:
-        return ""
-    return (
-        f"Actions {names(np.flatnonzero(moves & ~is_blocked), actions)} move along an axis that "
-        "neither closes into a loop nor ends at a wall, so it could be a line or a circle of any "
-        "period. Collect more of it."
-    )
-
-
 def _circle(turns: np.ndarray, residual: float, actions: ActionFormat) -> dict[str, Any]:
     moved = np.flatnonzero(turns)
     if not len(moved):
         return {"period": None, "actions": [], "turns": [], "residual": None}
     return {
         "period": round(math.tau / float(np.abs(turns[moved]).min()), 4),
-        "actions": names(moved, actions),
+        "actions": actions.numbers(moved),
         "turns": turns[moved].round(6).tolist(),
         "residual": float(f"{residual:.3g}"),
     }

@@ -6,7 +6,6 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
-from gwm_jax.mapping.pose_graph import PoseGraph, membership
 from gwm_jax.threads import in_threads
 
 _NEGLIGIBLE = 1e-3  # an edge of less weight is left out, so that it fills no factorisation
@@ -34,7 +33,7 @@ def solve(
         shared: C, (E, K, G).
         wanted: (E, K, R), for R separate problems.
         weight: (E,).
-        patch: (S,) for a graph whose edges join distant nodes, as look-alikes do. Those would fill
+        patch: (S,) for a graph whose edges join distant nodes, as closures do. Those would fill
             a factorisation, so conjugate gradients solve it, with one only of the patches' offsets.
     """
     is_kept = (weight > _NEGLIGIBLE) | (patch is not None)
@@ -55,15 +54,10 @@ def solve(
     return (solved[:, :count] - solved[:, count:] @ y).reshape(size, width, count), y
 
 
-def integrate(graph: PoseGraph, steps: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Values (S, K) that each edge changes by its step (E, K), as nearly as can be.
-
-    They are real or complex as the steps are.
-    """
-    ends, patch = (graph.source, graph.target), None if graph.is_lattice else graph.patch
-    one, wanted = np.ones((len(steps), 1, 1)), np.ascontiguousarray(steps).view(float)[:, None]
-    values = solve(graph.size, ends, (-one, one), one[..., :0], wanted, weights, patch)[0]
-    return np.ascontiguousarray(values[:, 0]).view(steps.dtype)
+def membership(number: np.ndarray, count: int) -> scipy.sparse.csr_array:
+    """(N, count) one-hot rows."""
+    layout = np.ones(len(number)), number, np.arange(len(number) + 1)
+    return scipy.sparse.csr_array(layout, (len(number), count))
 
 
 def _iterated(matrix: scipy.sparse.csr_array, sides: np.ndarray, patch: np.ndarray) -> np.ndarray:

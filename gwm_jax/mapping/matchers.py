@@ -9,7 +9,7 @@ import numpy as np
 from gwm_jax.data.dataset import states_recur
 from gwm_jax.mapping import copies, pose_graph, slips
 from gwm_jax.mapping.pose_graph import PoseGraph
-from gwm_jax.mapping.scans import survey
+from gwm_jax.mapping.scans import surveying
 from gwm_jax.mapping.scans.survey import ScanSurvey
 
 _RANDOM = 0.5  # the share of repeated tries that end unlike most, from which no state recurs
@@ -88,7 +88,7 @@ class RangeScans(Matcher):
     _reads_every_move: ClassVar[bool] = True
 
     def match(self, graph: PoseGraph) -> Matches | None:
-        found = survey.of(graph)
+        found = surveying.of(graph)
         return Matches(found.loops[0], found.loops[1], survey=found) if found else None
 
 
@@ -103,7 +103,7 @@ class NearestNeighbours(Matcher):
     share: float = 0.9
 
     def match(self, graph: PoseGraph) -> Matches | None:
-        return Matches(*pose_graph.look_alikes(graph, graph.principal, self.share))
+        return Matches(*pose_graph.loop_candidates(graph, graph.principal, self.share))
 
 
 DEFAULT = ExactRepeats(), RangeScans(), NearestNeighbours()

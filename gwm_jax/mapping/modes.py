@@ -12,10 +12,13 @@ EXACT = 1e-5
 HALF_TURN = 2.1  # a period below this is 2
 ON_CIRCLE = 0.5  # the modulus above which a frame's phase means something
 _PEER = 3  # modes within this factor of the best residual fit as well
-# A turn is none below so many radians, or below both these shares of the largest and of the error.
-_NO_TURN, _SHARE_OF_LARGEST, _SHARE_OF_ERROR = 1e-3, 0.1, 0.3
+_NO_TURN = 1e-3  # radians, below which a turn is none
+_SHARE_OF_LARGEST = 0.1  # or if it is below this share of the largest
+_SHARE_OF_ERROR = 0.3  # and this share of the error
 _HARMONIC_GAP = 0.02  # radians, beside that share of the error
-_MIXED_CIRCLES, _MIXED_REACH, _LONE_REACH = 3, 32, 512
+_MIXED_CIRCLES = 3
+_MIXED_REACH = 32
+_LONE_REACH = 512
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
-"""A map in any group, from rough gains and look-alikes.
+"""A map in any group, from rough gains and closures.
 
-Each piece of a run is rigid by dead reckoning. Look-alikes vote on where it lies, and Gauss-Newton
+Each piece of a run is rigid by dead reckoning. Closures vote on where it lies, and Gauss-Newton
 then moves the pieces and the gains together.
 """
 
@@ -14,10 +14,10 @@ from gwm_jax.mapping.pose_graph import Forest, PoseGraph
 from gwm_jax.mapping.solver import Edges, Gains
 
 _PIECE = 50  # steps that dead reckoning is trusted for
-_APART = 1.5  # steps, between look-alikes
+_APART = 1.5  # steps, between closures
 _VOTES = 48  # pairs for each piece, that are enough to place it roughly
 _ROUNDS = 12
-_WIDTH = 1.5  # of the robust kernel, in median errors. True look-alikes have no long tail.
+_WIDTH = 1.5  # of the robust kernel, in median errors. True closures have no long tail.
 _STILL = 0.05  # the share of their error by which the pieces must move, for another round
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -10,30 +10,31 @@ import scipy.sparse.csgraph
 import scipy.spatial
 
 from gwm_jax.data.dataset import Dataset
-from gwm_jax.mapping import features
+from gwm_jax.data.pca import principal_axes
+from gwm_jax.mapping import features, least_squares
 from gwm_jax.mapping.algebra import Algebra
 from gwm_jax.mapping.linear.circles import action_gain
-
-if TYPE_CHECKING:
-    from gwm_jax.mapping.scans.survey import ScanSurvey
+from gwm_jax.mapping.scans.survey import ScanSurvey
 
 _SIDE = 16  # the cells that pictures are pooled to
 _COMPONENTS = 24  # principal ones, in which frames are compared
 _SAMPLE = 4000  # frames that fix them
-_NEIGHBOURS = 2  # look-alikes of a frame
+_NEIGHBOURS = 2  # loop-closure candidates of a frame
 _APPROXIMATE = 1.0  # a neighbour may be this much farther than the nearest
-_APART = 20  # a look-alike comes from another run of so many steps
+_APART = 20  # a loop closure comes from another run of so many steps
 _EVENT = 0.25  # an action that changes a smaller share of states is no motion
-_SLIPS, _LEAD = 0.01, 2  # a share of repeated tries; the tries by which an outcome must then lead
-_USUAL, _JUMP = 0.95, 8.0  # a quantile of the moves' lengths; a jump is so many times that
+_SLIPS = 0.01  # the share of repeated tries that differ, from which moves slip
+_LEAD = 2  # the tries by which an outcome must then lead
+_USUAL = 0.95  # a quantile of the moves' lengths
+_JUMP = 8.0  # a jump is so many times that
 _BETWEEN_RUNS = 1000  # steps of `time`
 _PATCHES = 1000
-_PAIR_LENGTH = 30  # in steps, so that a path takes few look-alikes
+_PAIR_LENGTH = 30  # in steps, so that a path takes few closures
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PoseGraph:
-    """S states and E edges. An edge is a transition, or a look-alike pair with no action.
+    """S states and E edges. An edge is a transition, or a loop closure with no action.
 
     The pairs come last, the most alike first.
     """
@@ -52,7 +53,7 @@ class PoseGraph:
     is_lattice: bool  # states recur exactly, so no pairs are needed
     action_unit: np.ndarray  # (A,) the amount that stands as 1
     is_picture: bool = False  # all its features are in one unit
-    survey: "ScanSurvey | None" = None  # if they are range scans
+    survey: ScanSurvey | None = None  # if they are range scans
 
     @property
     def size(self) -> int:
@@ -287,13 +288,10 @@ def principal(flat: np.ndarray, is_picture: bool) -> np.ndarray:
     """(S, K) the leading principal components. A vector's entries count alike, in any units."""
     x = (flat - flat.mean(axis=0, dtype=float)).astype(np.float32)
     x /= 1 if is_picture else np.maximum(x.std(axis=0), 1e-30)
-    sample = x[:: 1 + len(x) // _SAMPLE]
-    axes = sample.T @ np.random.default_rng(0).normal(size=(len(sample), 2 * _COMPONENTS))
-    axes = np.linalg.qr(sample.T @ (sample @ axes.astype(np.float32)))[0]
-    return x @ (axes @ np.linalg.svd(sample @ axes, full_matrices=False)[2][:_COMPONENTS].T)
+    return x @ principal_axes(x[:: 1 + len(x) // _SAMPLE], _COMPONENTS)[0]
 
 
-def look_alikes(graph: PoseGraph, x: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+def loop_candidates(graph: PoseGraph, x: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
     """Neighbours among points (S, K), from different segments: the closer `share`, in order."""
     segment = segments(graph, _APART)
     is_first = np.random.default_rng(0).random(segment.max() + 1)[segment] < 0.5
@@ -317,10 +315,17 @@ def merged(size: int, i: np.ndarray, j: np.ndarray) -> np.ndarray:
     return np.unique(part, return_index=True)[1][part]
 
 
-def membership(number: np.ndarray, count: int) -> scipy.sparse.csr_array:
-    """(N, count) one-hot rows."""
-    layout = np.ones(len(number)), number, np.arange(len(number) + 1)
-    return scipy.sparse.csr_array(layout, (len(number), count))
+def integrate(graph: PoseGraph, steps: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Values (S, K) that each edge changes by its step (E, K), as nearly as can be.
+
+    They are real or complex as the steps are.
+    """
+    ends, patch = (graph.source, graph.target), None if graph.is_lattice else graph.patch
+    one, wanted = np.ones((len(steps), 1, 1)), np.ascontiguousarray(steps).view(float)[:, None]
+    values = least_squares.solve(
+        graph.size, ends, (-one, one), one[..., :0], wanted, weights, patch
+    )[0]
+    return np.ascontiguousarray(values[:, 0]).view(steps.dtype)
 
 
 def with_pairs(graph: PoseGraph, i: np.ndarray, j: np.ndarray) -> PoseGraph:

@@ -11,7 +11,8 @@ from gwm_jax.mapping.features import whitened
 
 _MAX_FEATURES = 32
 _SAMPLE = 5000
-_TOLERANCE, _UNIT = 0.05, 0.005
+_TOLERANCE = 0.05  # of a fitted quadric
+_UNIT = 0.005  # of two squares that add up to 1
 _ROWS_A_TERM = 5  # of the quadric
 _WIDEST_GAP = 1  # radians of a ring that may be empty
 
@@ -36,7 +37,7 @@ def _in_columns(frames: np.ndarray) -> list[np.ndarray]:
 
 
 def _in_mixes(frames: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    x = whitened(frames, np.arange(len(frames)), rng)
+    x = whitened(frames, np.arange(len(frames)))
     if x.shape[1] < 3 or len(x) < _ROWS_A_TERM * x.shape[1] ** 2 or not len(forms := _quadrics(x)):
         return []
     # Each ring has a quadric of rank 2. Two random mixes of them share their eigenvectors.

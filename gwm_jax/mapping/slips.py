@@ -14,11 +14,13 @@ from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ActionFormat
 
 RANDOM = 0.01  # the least `random_share` of a world that slips
-_MOST_MOVES, _ROUNDS = 16, 20
+_MOST_MOVES = 16
+_ROUNDS = 20  # of expectation-maximisation
 _BETTER = 1.5  # nats for each edge, by which one more move must explain the counts better
 _DEVIANCE = 2.0  # the most for each count; chance alone gives about 1
 _CLASHES = 0.1  # the share of transitions whose move is unsure, or has a commoner edge from there
-_NEVER, _SURE = 2e-3, 0.99  # chances
+_NEVER = 2e-3  # a chance that counts as 0
+_SURE = 0.99  # and as 1
 
 
 class Slips(NamedTuple):

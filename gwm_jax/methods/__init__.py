@@ -1,16 +1,19 @@
 """Model families, and what it takes to write one. docs/extending.md has an example."""
 
+import importlib
+
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.errors import InputError
-from gwm_jax.methods import baselines, group, objects, rigid
-from gwm_jax.methods.base import Method
+from gwm_jax.methods.base import Method, Traits
+from gwm_jax.methods.survey import Choice, Prepared, Survey, Unsuited
 from gwm_jax.models.network import Network
-from gwm_jax.models.own_encoders import Frozen
+from gwm_jax.nets.own_encoders import Frozen
 from gwm_jax.training.phase import Inputs, Outcome, Phase
 from gwm_jax.training.problem import Batch, Problem, Training
 
 __all__ = [
     "Batch",
+    "Choice",
     "Dataset",
     "Frozen",
     "Inputs",
@@ -18,23 +21,22 @@ __all__ = [
     "Network",
     "Outcome",
     "Phase",
+    "Prepared",
     "Problem",
+    "Survey",
     "Training",
+    "Traits",
+    "Unsuited",
     "named",
 ]
 
+# Each is a folder beside this file, which no other code imports.
+_FAMILIES = ("group", "belief", "objects", "rigid", "baselines")
+
 BUILT_IN: dict[str, Method] = {
-    "group": group.GroupMethod(),
-    "flat": group.FlatMethod(),
-    "prae": baselines.Prae(),
-    "quessard": baselines.Quessard(),
-    "howm": objects.Howm(),
-    "cswm_n": objects.CswmN(),
-    "cswm_k": objects.CswmK(),
-    "cswm_k_copied": objects.CswmKCopied(),
-    "cwm_n": objects.CwmN(),
-    "monet_bm": objects.MonetBm(),
-    "rigid": rigid.Rigid(),
+    name: method
+    for family in _FAMILIES
+    for name, method in importlib.import_module(f"{__name__}.{family}").METHODS.items()
 }
 
 
@@ -54,8 +56,3 @@ def named(name: str) -> Method:
 def name_of(method: Method) -> str | None:
     """The name of a built-in method, whatever its settings; None for a user's own."""
     return next((name for name, each in BUILT_IN.items() if type(each) is type(method)), None)
-
-
-def suiting(data: Dataset) -> Method:
-    """The method for data about which the user has said nothing."""
-    return named("howm" if data.scene is not None and data.observations.is_image else "group")

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from gwm_jax.control.cost_to_go import CostToGo
 from gwm_jax.control.policy import Planner
@@ -11,9 +11,10 @@ from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
-from gwm_jax.evaluation import geometry, history, probes
+from gwm_jax.evaluation import geometry, probes, rollouts, scores, verdict
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.groups import LatentGroup, parse
+from gwm_jax.methods.survey import Choice, Prepared, Survey
 from gwm_jax.models.network import Network
 from gwm_jax.settings import Flat
 from gwm_jax.training.problem import Problem, Training
@@ -22,13 +23,34 @@ if TYPE_CHECKING:
     from gwm_jax.report.picture import Picture
 
 
+class Traits(NamedTuple):
+    """What a run must know of a method.
+
+    Attributes:
+        trains_online: it can train on data that grows, through `problem.at`.
+        reads_sweeps: it reads `variables["swept"]`.
+        takes_world_settings: a built-in world's own latent and settings are meant for it.
+        reads_episodes: its state depends on an episode so far, and not on one observation.
+        memory_family: the method that takes its place where one observation is not the state.
+        scored_segment: if given, only the first frame of each run of so many steps is scored.
+    """
+
+    trains_online: bool = False
+    reads_sweeps: bool = False
+    takes_world_settings: bool = False
+    reads_episodes: bool = False
+    memory_family: str | None = None
+    scored_segment: int | None = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Method(abc.ABC):
     """A model family: its settings, its network, how that trains, is examined and is planned with.
 
     A subclass is a frozen dataclass, and gives `network` and `training`. Its fields are its
     settings: `config=` changes them by name, and a run stores those that are numbers or text.
-    docs/extending.md has a whole one.
+    The other hooks are optional, and are listed in the order that a run calls them. The built-in
+    methods have no others. docs/extending.md has a whole one.
 
     Example:
         >>> import dataclasses, gwm_jax as gwm
@@ -36,15 +58,30 @@ class Method(abc.ABC):
         10
     """
 
-    # What a built-in method may add to the interface.
-    _trains_online: ClassVar[bool] = False
-    _finds_latent: ClassVar[bool] = False  # it takes latent="auto"
-    _takes_worlds_settings: ClassVar[bool] = False
-    _sweeps: ClassVar[bool] = False  # it reads variables["swept"]
-    _filters: ClassVar[bool] = False  # it can keep a belief
-    _scored_segment: ClassVar[int | None] = None  # see `Ranking`
-    _has_geometry: ClassVar[bool] = False  # its latent is meant to move as its group does
-    _renumbers_actions: ClassVar[bool] = False
+    traits: ClassVar[Traits] = Traits()
+
+    def suits(self, data: Dataset) -> str | None:
+        """Why it should be used on this data if the user names no model, or None."""
+        return None
+
+    def preprocess(self, data: Transitions) -> Transitions:
+        """The data as the network is to see it."""
+        return data
+
+    def defaults(self, data: Dataset, chosen: Flat) -> Iterable[Choice]:
+        """Settings that suit the kind of data. Later ones win, and the `chosen` ones over all."""
+        return ()
+
+    def prepare(self, survey: Survey) -> Prepared:
+        """What it finds in the training rows before any update, such as a map.
+
+        A resumed run calls it again with every setting as stored, and takes only the findings.
+        """
+        return Prepared()
+
+    def unread(self, observations: ObservationFormat) -> set[str]:
+        """The names of settings that it has, but that its others leave with no effect."""
+        return set()
 
     @abc.abstractmethod
     def network(self, observations: ObservationFormat, actions: ActionFormat) -> Network:
@@ -58,42 +95,44 @@ class Method(abc.ABC):
         """What `gwm.planner` uses for this method's models."""
         return CostToGo()
 
+    def measure(self, trained: Trained, about: Metrics) -> Metrics:
+        """What is known `about` the seeds, with their scores, diagnostics and verdict."""
+        metrics = about | scores.measure(trained) | self.diagnostics(trained)
+        return metrics | verdict.measure(trained, metrics, self, getattr(self, "steps", None))
+
     def diagnostics(self, trained: Trained) -> Metrics:
         """Entries for metrics.json, beside the ranking scores. These suit a `LatentGroup`."""
-        return history.measure(trained) | geometry.measure(trained) | probes.measure(trained)
+        return geometry.measure(trained) | probes.measure(trained)
+
+    def evidence(self, trained: Trained, seed: int) -> Metrics:
+        """The figures on which one seed's verdict rests."""
+        rows = trained.scored[seed], trained.splits[seed].train
+        return rollouts.measure(trained.models[seed], trained.data, *rows)
+
+    def defects(self, metrics: Metrics, seed: int) -> Iterable[str]:
+        """Clauses on what its own diagnostics show to be wrong. Any makes the verdict `weak`."""
+        return ()
+
+    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str:
+        """The advice for a seed with a defect. `usual` is that of the signs all models share."""
+        return usual or "try --model=group --latent=auto"
+
+    def notes(self, metrics: Metrics) -> Iterable[str]:
+        """Sentences on its own diagnostics, for the terminal and the report."""
+        return ()
 
     def pictures(self, trained: Trained) -> "Iterable[Picture]":
         """For the report: (title, caption, Matplotlib figure). These suit a `LatentGroup`."""
-        from gwm_jax.report import belief_pictures, group_pictures  # matplotlib is slow to import
+        from gwm_jax.report import latent_pictures  # matplotlib is slow to import
 
-        return (belief_pictures if self._keeps_belief() else group_pictures).pictures(trained)
-
-    def _keeps_belief(self) -> bool:
-        return False
-
-    def _preprocess(self, data: Transitions) -> Transitions:
-        return data
-
-    def _defaults(self, data: Dataset, chosen: Flat) -> Flat:
-        """The settings that suit the data, by their flat names. The user's `chosen` ones win."""
-        return {}
-
-    def _surveys(self, chosen: Flat) -> bool:
-        """Whether the data has a say in its network, through `_surveyed`."""
-        return False
-
-    def _surveyed(self, known: Dataset, chosen: Flat) -> Self:
-        """With what it finds in `known`, which are rows that every seed trains on."""
-        return self
-
-    def _unread(self, observations: ObservationFormat) -> set[str]:
-        """The flat names of settings that it has, but that its others make idle."""
-        return set()
+        return latent_pictures.pictures(trained)
 
 
 def latent_group(latent: str | LatentGroup) -> LatentGroup:
     if not latent:
         raise InputError("Say which latent space to use, as in --latent=S1xR2 or --latent=auto.")
+    if latent == "auto":
+        raise InputError("This model does not find its own latent, so name one, as in --latent=R4.")
     try:
         return parse(latent) if isinstance(latent, str) else latent
     except ValueError as error:

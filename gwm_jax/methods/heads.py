@@ -1,4 +1,4 @@
-"""Training the group model's reward and termination heads."""
+"""Training the reward and termination heads."""
 
 import functools
 from collections.abc import Callable
@@ -20,6 +20,11 @@ from gwm_jax.training.samplers import Pool, pools
 HEADS = {"reward": "reward", "termination": "terminal"}  # each loss, and the array that it needs
 _STEPS = 2000
 _BATCH = 256
+
+
+def head_losses(data: Dataset) -> dict[str, float]:
+    """A weight for each head whose array the data has."""
+    return {name: 1.0 for name, array in HEADS.items() if getattr(data, array) is not None}
 
 
 class _Outcomes(NamedTuple):

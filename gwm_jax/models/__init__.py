@@ -1,1 +1,1 @@
-"""Flax networks, and the trained model that users hold."""
+"""The trained model that users hold, and what it asks of any network."""

@@ -17,11 +17,15 @@ from gwm_jax.envs.task import Trial
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.models.world_model import WorldModel
 from gwm_jax.report import latent
-from gwm_jax.report.object_pictures import as_picture
-from gwm_jax.report.picture import gif
+from gwm_jax.report.picture import as_picture, gif
 
-_MOST_FRAMES, _MAPPED, _OBJECTS = 24, 4000, 5
-_OWN, _RANDOM, _GOAL, _NO_WAY = "#1f3a5f", "#d62728", "#e6a700", "#c8c8c8"
+_MOST_FRAMES = 24  # of an animation
+_MAPPED = 4000  # states on the map of costs
+_OBJECTS = 5  # whose paths are drawn
+_OWN = "#1f3a5f"
+_RANDOM = "#d62728"
+_GOAL = "#e6a700"
+_NO_WAY = "#c8c8c8"
 
 
 def cost_map(policy: Policy, model: WorldModel, data: Dataset, episodes: Sequence[Shown]) -> Figure:

@@ -7,29 +7,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gwm_jax.data.dataset import Dataset
-from gwm_jax.evaluation import beliefs, rollouts, scoring
+from gwm_jax.evaluation import rollouts, scoring
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.evaluation.nearest import nearest
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.report import latent
-from gwm_jax.report.object_pictures import as_picture
-from gwm_jax.report.picture import Picture
+from gwm_jax.report.picture import Picture, as_picture
 
 _SAMPLE = 1024
 _WORST = 4
-_MODEL, _TRIVIAL = "#1f5fbf", "#9aa5b1"
+_MODEL = "#1f5fbf"
+_TRIVIAL = "#9aa5b1"
 
 
-def pictures(trained: Trained, evidence: Sequence[Metrics]) -> Iterator[Picture]:
-    """Of every seed's `evidence`, and then of the first seed's predictions."""
-    yield Picture(
+def against_horizon(evidence: Sequence[Metrics]) -> Picture:
+    return Picture(
         "Error against horizon",
         "The model is shown where it starts, and then only the actions. Each seed has a line.",
         _horizon_figure(evidence),
     )
+
+
+def of_single_steps(trained: Trained) -> Iterator[Picture]:
+    """The first seed's."""
     model, data, rows = trained.models[0], trained.data, trained.scored[0]
-    if beliefs.keeps_belief(model):  # no one observation stands for a prediction of its
-        return
     rows = spread(data.distinct(rows) if data.states_recur else rows, _SAMPLE)
     z, true = (
         scoring.encode_frames(model, data, ends[rows]) for ends in (data.source, data.target)

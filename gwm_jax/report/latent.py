@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-_TRAIN, _HELD_OUT = "#9aa5b1", "#d62728"
+_TRAIN = "#9aa5b1"
+_HELD_OUT = "#d62728"
 _MAX_VIEWS = 4
 
 

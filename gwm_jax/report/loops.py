@@ -1,6 +1,7 @@
 """The map, beside dead reckoning."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,21 +12,26 @@ from gwm_jax.evaluation.geometry import spread
 from gwm_jax.mapping.algebra import Algebra
 from gwm_jax.mapping.candidate import Candidate
 from gwm_jax.mapping.choice import Mapped
-from gwm_jax.mapping.memory.frame import has_poses
 from gwm_jax.mapping.pose_graph import Forest, PoseGraph
+from gwm_jax.mapping.pose_kind import has_poses
 from gwm_jax.mapping.scans.survey import ScanSurvey
 from gwm_jax.report.picture import Picture
 
-_MOVES, _PAIRS, _PAIRS_ON_LATTICE = 20_000, 300, 3000
+_MOVES = 20_000  # that are drawn
+_PAIRS = 300
+_PAIRS_ON_LATTICE = 3000
 _HITS = 200_000  # of beams, that are drawn
 _STRAY = 0.2  # the percentage of them that may lie outside the picture, on each side
 
 
-def pictures(mapped: Mapped) -> list[Picture]:
-    if not has_poses(mapped):
-        return []
+def with_map(mapped: Mapped | None, others: Iterable[Picture]) -> list[Picture]:
+    """Those pictures, and that of any map. A map of scans says most, so it goes first."""
+    if mapped is None or not has_poses(mapped):
+        return list(others)
     graph, found = mapped.placed(mapped.best)
-    return [_scans(graph, graph.survey) if graph.survey else _loops(graph, found)]
+    if graph.survey:
+        return [_scans(graph, graph.survey), *others]
+    return [*others, _loops(graph, found)]
 
 
 def _scans(graph: PoseGraph, survey: ScanSurvey) -> Picture:

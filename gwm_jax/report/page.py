@@ -2,8 +2,9 @@
 
 import base64
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
@@ -19,6 +20,7 @@ from gwm_jax.training.checkpoints import Log
 def write(
     folder: Path,
     config: Flat,
+    recipe: Sequence[Mapping[str, Any]],
     metrics: Metrics,
     log: Log,
     pictures: Iterable[Picture],
@@ -35,6 +37,7 @@ def write(
         folder,
         [*pictures, Picture("Training", caption, curves.figure(log))],
         config=config,
+        recipe=recipe,
         metrics=metrics,
         facts=facts,
         tables=summary.main_tables(metrics),

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -27,3 +27,16 @@ def gif(figure: Figure, show: Callable[[int], None], times: Iterable[int]) -> by
     durations = [250] * (len(frames) - 1) + [1500]
     frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     return file.getvalue()
+
+
+def as_picture(frame: np.ndarray) -> np.ndarray:
+    """An image (H, W, C) in any range, as RGB from 0 to 1."""
+    rgb = (frame[..., -3:] if frame.shape[-1] >= 3 else frame[..., [-1] * 3]).astype(float)
+    return (rgb - rgb.min()) / (np.ptp(rgb) or 1)
+
+
+def grid(rows: int, columns: int, side: float = 1.6) -> tuple[Figure, Any]:
+    side = min(side, 11 / columns)
+    figure = Figure(figsize=(side * columns, side * rows + 0.3), layout="constrained")
+    blank: dict[str, Any] = {"xticks": [], "yticks": []}
+    return figure, figure.subplots(rows, columns, squeeze=False, subplot_kw=blank)

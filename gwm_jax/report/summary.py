@@ -13,6 +13,7 @@ _PARTS = {"test": "held out", "no_change": "no change", "train": "train"}
 _SCORES = {"hits_at_1": "H@1", "hits_at_5": "H@5", "mrr": "MRR", "mrr_5_steps": "MRR, 5 steps"}
 _PROBES = {
     ("probes", "heading_error"): "Heading error (°)",
+    ("probes", "rotation_r2"): "Rotation R²",
     ("probes", "position_r2"): "Position R²",
     ("equivariance", "slots"): "Equivariance error: slots",
     ("equivariance", "library"): "library",
@@ -145,7 +146,7 @@ def reason_lines(metrics: Metrics) -> list[str]:
 
 
 def notes(metrics: Metrics) -> list[str]:
-    """What was left unscored, which bodies were found, and what the first seed's factors follow."""
+    """What was left unscored, the method's own notes, and what the first seed's factors follow."""
     lines = []
     if any(copies := metrics.get("held_out_copies", ())):
         counts = f"{min(copies)}" + f" to {max(copies)}" * (min(copies) < max(copies))
@@ -154,27 +155,7 @@ def notes(metrics: Metrics) -> list[str]:
         )
     if "test" not in metrics:
         lines.append("Nothing is held out, so the scores and the verdict are of the training rows.")
-    if "belief" in metrics:
-        nats = {name: mean_and_spread(values, 2) for name, values in metrics["belief"].items()}
-        lines.append(
-            f"Memory is on. {metrics['memory']} The scores are of filtered states. The belief "
-            f"tells {nats['information']} nats of the next view, and one view alone "
-            f"{nats['information_from_one_view']}."
-        )
-    if "log_likelihood" in metrics:
-        nats = {name: mean_and_spread(x, 2) for name, x in metrics["log_likelihood"].items()}
-        lines.append(
-            f"Moves are random, so no one prediction ranks well. An outcome's log-likelihood is "
-            f"{nats['model']}, and {nats['actions_ignored']} with the actions ignored."
-        )
-    for body, sentence in enumerate(metrics.get("bodies", ())):
-        own, trivial = (
-            mean_and_spread([seed[body] for seed in metrics["body_errors"][name]], 2)
-            for name in ("error", "no_change")
-        )
-        lines.append(
-            f"{sentence} Its error after a step is {own}; that of “no change” is {trivial}."
-        )
+    lines += metrics.get("notes", ())
     for each in metrics.get("probes", {}).get("follows", [[]])[0][:_MOST_REASONS]:
         fit = f"within {each['degrees']:.1f}°" if "degrees" in each else f"with R² {each['r2']:.3f}"
         lines.append(
@@ -209,12 +190,15 @@ def step_sentences(metrics: Metrics, seed: int = 0) -> list[str]:
     if "steps" not in metrics or metrics["status"][seed] == "diverged":
         return []
     steps, sentences = metrics["steps"][seed], []
-    for label, turns, shift in zip(metrics["actions"], steps["turn"], steps["shift"], strict=True):
+    for number, label in enumerate(metrics["actions"]):
+        turns, shift = steps["turn"][number], steps["shift"][number]
         effects = [
             f"turns circle {circle} by {'-' * (turn < 0)}2π/{math.tau / abs(turn):.2f}"
             for circle, turn in enumerate(turns)
             if abs(turn) > _STILL
         ]
+        if "rotation" in steps and (angle := steps["rotation"][number]) > _STILL:
+            effects.append(f"rotates by {math.degrees(angle):.1f}°")
         if shift > _STILL:
             effects.append(f"moves the free coordinates by {shift:.2f} on average")
         sentences.append(f"action {label} {' and '.join(effects) or 'moves nothing'}")

@@ -18,7 +18,7 @@ from gwm_jax.envs.task import Task, Trial
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.trained import Metrics
 from gwm_jax.methods import Method
-from gwm_jax.models.encoders import Encoder
+from gwm_jax.nets.encoders import Encoder
 from gwm_jax.runs import folder
 from gwm_jax.runs.fingerprint import fingerprint
 from gwm_jax.runs.offline import Offline, offline_data
@@ -152,7 +152,7 @@ def _learn(task: Task, offline: Offline, steps: int, progress: bool) -> _Taught:
     if offline.models:
         learner = learners.on_latents(members, steps, data, offline.train, offline.models)
     else:
-        encoder = Encoder(flat["encoder"], flat["encoder_width"])
+        encoder = Encoder(flat.get("encoder", "mlp"), flat.get("encoder_width", Encoder.width))
         learner = learners.on_observations(members, steps, data, offline.train, encoder)
     noise, points = (_NOISE_FROM_PIXELS, _SLOW_CURVE_POINTS) if is_slow else (0.0, _CURVE_POINTS)
     trials = scoring.trials_of(task)[: _SLOW_CURVE_TRIALS if is_slow else None]

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,9 +12,10 @@ import filelock
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
 from gwm_jax.files import PARTIAL_SUFFIX, write_text
-from gwm_jax.settings import IDLE, Flat
+from gwm_jax.runs import migration
+from gwm_jax.settings import Flat
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LOCK = ".lock"
 
 
@@ -22,7 +23,10 @@ _LOCK = ".lock"
 class Record:
     """What makes a run this run and no other: the contents of config.json."""
 
-    config: Flat
+    config: Flat  # every setting of its family
+    request: Flat  # those that the user gave
+    recipe: Sequence[Mapping[str, Any]]  # how the others were chosen: "settings" and a "reason"
+    metrics: dict[str, Any]  # the entries of metrics.json that were known before training
     observations: ObservationFormat
     actions: ActionFormat
     data: str  # a fingerprint
@@ -36,29 +40,24 @@ class Record:
     @classmethod
     def read(cls, folder: Path) -> Self:
         with _stored(folder) as stored:
-            config = IDLE | stored["config"]
-            observations = {"stack": config["stack"], **_as_tuples(stored["observations"])}
-            return cls(
-                config,
-                ObservationFormat(**observations),
-                ActionFormat(**_as_tuples(stored["actions"])),
-                stored["data"],
-                stored["plugins"],
-                stored.get("code", {}),
-                stored["format_version"],
-            )
+            fields = migration.record(stored)
+            fields["observations"] = ObservationFormat(**_as_tuples(fields["observations"]))
+            fields["actions"] = ActionFormat(**_as_tuples(fields["actions"]))
+            return cls(**fields)
 
     def differences(self, there: Self) -> list[str]:
-        """How the run that is stored `there` is not this one."""
-        ours, theirs = (
-            {"the data's fingerprint": r.data, "the rates' usual step": r.actions.dt, **r.config}
-            for r in (self, there)
-        )
+        """How the run that is stored `there` is not this one. Its own choices may be spelt out."""
+        asked = json.loads(json.dumps(self.request))
+        spelt = {n: x for n, x in asked.items() if n in there.config and there.config[n] == x}
+        ours = {"the data's fingerprint": self.data, **asked}
+        theirs = {"the data's fingerprint": there.data, **there.request, **spelt}
+        for name in asked.keys() - theirs.keys():
+            theirs[name] = (
+                "auto" if asked[name] == "auto" and name != "latent" else there.config.get(name)
+            )
         found = _differences(ours, theirs)
         for name in {**self.plugins, **there.plugins}:
-            # Format 1 has only descriptions.
-            field = "code" if there.code else "plugins"
-            if getattr(self, field).get(name) != getattr(there, field).get(name):
+            if self.code.get(name) != there.code.get(name):
                 is_in_both = name in self.plugins and name in there.plugins
                 how = "has other code or values" if is_in_both else "is in only one of them"
                 found.append(f"your own {name} {how}")
@@ -66,8 +65,11 @@ class Record:
 
 
 def _differences(here: Flat, there: Flat) -> list[str]:
+    def told(value: object) -> str:
+        return "not given" if value is None else repr(value)
+
     return [
-        f"{name} is {there.get(name)!r} there and {here.get(name)!r} here"
+        f"{name} is {told(there.get(name))} there and {told(here.get(name))} here"
         for name in {**here, **there}
         if there.get(name) != here.get(name)
     ]
@@ -154,25 +156,39 @@ def read_json(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def is_format_1(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and Record.read(folder).format_version == 1
-
-
 def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
 
 
+def resumable(folder: Path) -> Record | None:
+    """The record of the run in `folder`, or None if the folder is new or empty."""
+    if not _holds_run(folder):
+        return None
+    if (record := Record.read(folder)).format_version < FORMAT_VERSION:
+        raise InputError(
+            f"{folder} holds a run of an earlier release, which is left as it is. gwm.load opens "
+            "its model, or if it is unfinished its last checkpoint. Choose another --out."
+        )
+    return record
+
+
 def check(folder: Path, record: Record | ControlRecord) -> None:
     """Refuses a folder that holds anything but this run."""
+    if _holds_run(folder) and (differences := record.differences(record.read(folder))):  # type: ignore[arg-type]
+        raise InputError(
+            f"{folder} holds a different run: {'; '.join(differences)}. Choose another --out."
+        )
+
+
+def _holds_run(folder: Path) -> bool:
+    """Refuses one that holds something else."""
     if (folder / "config.json").exists():
-        if differences := record.differences(record.read(folder)):  # type: ignore[arg-type]
-            raise InputError(
-                f"{folder} holds a different run: {'; '.join(differences)}. Choose another --out."
-            )
-    elif folder.exists() and not folder.is_dir():
+        return True
+    if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Choose a folder as --out.")
     # Hidden files are ours, from a run killed as it began, or a file browser's.
-    elif strangers := sorted(path.name for path in folder.glob("[!.]*")):
+    if strangers := sorted(path.name for path in folder.glob("[!.]*")):
         raise InputError(
             f"{folder} is not a run, and holds {strangers[0]}. Choose a new or empty --out."
         )
+    return False

@@ -73,13 +73,13 @@ def _from_run(world: World, agent: str, chosen: Flat, stored: Stored, run: objec
 
 
 def _check(settings: Settings, agent: str) -> None:
-    is_plain = settings.stack == 1 and not settings.method._renumbers_actions
+    is_plain = settings.stack == 1 and type(settings.method).preprocess is Method.preprocess
     if not is_plain or settings.online.rounds or settings.members.sweep:
         raise InputError(
             "Agents need a model of single frames and the world's own actions, trained offline "
             "and without a sweep."
         )
-    has_heads = {"reward", "termination"} <= settings.flat()["losses"].keys()
+    has_heads = {"reward", "termination"} <= settings.flat().get("losses", {}).keys()
     if agent.startswith("ddqn_") and not has_heads:
         raise InputError(
             f"{agent} needs a group or flat model with reward and termination heads. Leave out "

@@ -10,7 +10,7 @@ from gwm_jax import groups, methods
 from gwm_jax.errors import InputError
 from gwm_jax.losses import Term
 from gwm_jax.methods import Method
-from gwm_jax.models import own_encoders
+from gwm_jax.nets import own_encoders
 from gwm_jax.runs.fingerprint import fingerprint
 from gwm_jax.settings import Flat
 
@@ -55,6 +55,11 @@ class OwnParts:
     @staticmethod
     def spec(latent: object) -> str:
         return _without_addresses(str(latent))
+
+    def method_of(self, name: str) -> Method:
+        """The user's own, or else the built-in one that a run has recorded."""
+        is_own = self.method is not None and methods.name_of(self.method) is None
+        return self.method if self.method and is_own else methods.named(name)
 
     def descriptions(self) -> dict[str, str]:
         """A few words for each part, which are the same in every process."""

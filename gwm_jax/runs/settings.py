@@ -2,14 +2,14 @@
 
 import dataclasses
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from gwm_jax import methods, settings
 from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ObservationFormat
-from gwm_jax.data.splits import Holdout, Split, infer_kind
+from gwm_jax.data.splits import Holdout, Split
 from gwm_jax.data.stacking import stack_frames
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.trained import Ranking
@@ -34,11 +34,10 @@ class Settings:
     online: Online = dataclasses.field(default_factory=Online)
     actions: str = "auto"
     stack: int = 1
-    idle: Flat = dataclasses.field(default_factory=dict)  # given, but on no part
 
     @classmethod
     def of(cls, method: Method, flat: Flat) -> Self:
-        return cls(method, ranking=Ranking(segment=method._scored_segment)).changed(flat)
+        return cls(method, ranking=Ranking(segment=method.traits.scored_segment)).changed(flat)
 
     @property
     def paths(self) -> dict[str, str]:
@@ -55,28 +54,33 @@ class Settings:
             paths |= {name: f"method.{name}" for name in plain}
         return {name: path for name, path in paths.items() if name != "model"}
 
+    @property
+    def has_own_memory(self) -> bool:
+        """Whether `memory` is a field of a user's method, which means what they like."""
+        is_own = methods.name_of(self.method) is None and not self.method.traits.memory_family
+        return is_own and "memory" in self.paths
+
     def changed(self, flat: Flat) -> Self:
-        """With these values, by their flat names."""
-        paths, idle = self.paths, dict(self.idle)
-        for name, value in self._checked(flat, paths).items():
+        """With these values, by their flat names. Those that no part has are dropped."""
+        paths = self.paths
+        for name, value in self.checked(flat).items():
             if name in paths:
                 self = settings.with_value(self, paths[name], value)
-            elif name != "model":
-                idle[name] = value
-        return dataclasses.replace(self, idle=idle)
+        return self
 
-    def _checked(self, flat: Flat, paths: Mapping[str, str]) -> Flat:
-        # A user's own field may take other values than our setting of that name.
-        is_own = methods.name_of(self.method) is None
+    def checked(self, flat: Flat) -> Flat:
+        """As plain values. A user's own field may take others than our setting of that name."""
+        is_own, paths = methods.name_of(self.method) is None, self.paths
         own = {n: v for n, v in flat.items() if is_own and paths.get(n) == f"method.{n}"}
         return settings.checked({n: v for n, v in flat.items() if n not in own}, paths) | own
 
     def flat(self) -> dict[str, Any]:
-        """Every setting, as config.json and `Run.config` have it."""
+        """Each setting that some part has, as config.json and `Run.config` have it."""
         values = {name: settings.value_at(self, path) for name, path in self.paths.items()}
         model = methods.name_of(self.method) or type(self.method).__name__
-        values = {**settings.IDLE, **self.idle, **values, "model": model}
-        values["latent"] = OwnParts.spec(values["latent"])
+        values = {"model": model, **values}
+        if "latent" in values:
+            values["latent"] = OwnParts.spec(values["latent"])
         return {name: dict(v) if isinstance(v, Mapping) else v for name, v in values.items()}
 
     def with_own(self, own: OwnParts) -> Self:
@@ -93,7 +97,7 @@ class Settings:
 
     def preprocess(self, data: Transitions) -> Transitions:
         """`data` as the model is to see it."""
-        return stack_frames(self.method._preprocess(data), self.stack)
+        return stack_frames(self.method.preprocess(data), self.stack)
 
     def splits(self, data: Dataset) -> list[Split]:
         shares = [swept.get("holdout", self.holdout.share) for swept in self.members.swept]
@@ -102,20 +106,21 @@ class Settings:
             self.members.seed_numbers,
             shares,
             growing=bool(self.online.rounds),
-            keeps_copies=self.method._keeps_belief(),
+            keeps_copies=self.method.traits.reads_episodes,
         )
 
-    def warn_of_unread(self, names: Collection[str], observations: ObservationFormat) -> None:
-        """Of those among the user's own choices, `names`, that will change nothing."""
-        read = self.paths.keys() - self.method._unread(observations) | {"model"}
-        read |= {"memory"}  # which is refused if it cannot be had
+    def warn_of_unread(self, request: Flat, observations: ObservationFormat) -> None:
+        """Of those among the user's own choices that will change nothing."""
+        read = self.paths.keys() - self.method.unread(observations) | {"model"}
+        read |= {"memory"}  # which is refused if it is not possible
+        read |= {"preset"} if request.get("preset") == "default" else set()
         read -= set() if self.online.rounds else {"online_warmup"}
         swept = [n for n in self.members.sweep if n != "holdout"]
-        unread = [name for name in names if name not in read]
+        unread = [name for name in request if name not in read]
         unread += [
             f"the sweep of {n}"
             for n in swept
-            if not self.method._sweeps or n.partition(".")[0] not in read
+            if not self.method.traits.reads_sweeps or n.partition(".")[0] not in read
         ]
         if unread:
             _LOG.warning(
@@ -130,21 +135,3 @@ def differences(method: Method) -> Flat:
         return {}
     given, usual = (Settings.of(each, {}).flat() for each in (method, methods.named(name)))
     return {key: value for key, value in given.items() if value != usual[key]}
-
-
-def resolve(asked: Settings, data: Dataset, chosen: Flat) -> Settings:
-    """What suits `data`, under the `chosen` settings that `asked` has. Nothing stays "auto"."""
-    split = infer_kind(data) if asked.holdout.kind == "auto" else asked.holdout.kind
-    flat = {"holdout": 0.1 if split == "pairs" else 0.2, **asked.method._defaults(data, chosen)}
-    losses = {**flat.get("losses", {}), **chosen.get("losses", {})}
-    losses |= {
-        n.removeprefix("losses."): max(v) for n, v in asked.members.sweep.items() if "." in n
-    }
-    flat |= {
-        **chosen,
-        "split": split,
-        "actions": "discrete" if data.actions.is_discrete else "continuous",
-    }
-    if "losses" in asked.paths or "losses" in chosen:
-        flat["losses"] = {name: weight for name, weight in losses.items() if weight}
-    return asked.changed(flat)

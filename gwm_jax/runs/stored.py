@@ -9,25 +9,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from gwm_jax import methods
 from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset, index
 from gwm_jax.data.matching import matched
 from gwm_jax.data.splits import Split, infer_kind
 from gwm_jax.errors import InputError
-from gwm_jax.evaluation import beliefs, novelty, scores, scoring, verdict
+from gwm_jax.evaluation import novelty, scoring
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.groups import LatentGroup
 from gwm_jax.methods import Method
-from gwm_jax.models import own_encoders
-from gwm_jax.models.own_encoders import Own
 from gwm_jax.models.world_model import WorldModel
+from gwm_jax.nets.own_encoders import Own
 from gwm_jax.report import summary
-from gwm_jax.runs import folder, weights
+from gwm_jax.runs import folder, migration, weights
 from gwm_jax.runs.folder import Record
 from gwm_jax.runs.own_parts import OwnParts
 from gwm_jax.runs.settings import Settings
-from gwm_jax.training import trees
 from gwm_jax.training.checkpoints import Log
 
 if TYPE_CHECKING:
@@ -35,6 +32,7 @@ if TYPE_CHECKING:
 
 _LOG = logging.getLogger(__name__)
 PROFILE = "data_profile"
+_BY_SEED = ("seeds", "status", "restart", "swept", "history_gain")  # and not measured again
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,7 +40,7 @@ class Run:
     """What `train` returns.
 
     Attributes:
-        config: every setting, resolved.
+        config: every setting of its family, resolved.
         metrics: the contents of metrics.json.
         log: the lines of log.jsonl.
         path: the run's folder, if it has one.
@@ -122,16 +120,16 @@ def evaluate(
         [100.0]
     """
     path = _folder(run)
-    Record.read(path)
+    record = Record.read(path)
     if not (path / "metrics.json").exists():
-        raise _unfinished(path)
+        raise weights.unfinished(path)
     metrics = folder.read_json(path / "metrics.json")
     if data is None:
         if (candidates, seed) != (None, None):
             raise InputError(
                 "Choosing candidates or a seed scores the run again, so give data too."
             )
-        return metrics
+        return migration.metrics(metrics, record.format_version, record.config["model"])
     stored = Stored.open(path, OwnParts(model, latent, encoder))
     settings = stored.settings.changed({} if candidates is None else {"candidates": candidates})
     given, indexed = stored.read(data)
@@ -142,17 +140,19 @@ def evaluate(
         splits, split = [whole] * len(stored.models), infer_kind(indexed)
     numbers = range(len(stored.models)) if seed is None else [seed]
     models = [_pick(stored.models, number) for number in numbers]
-    names = [name for name in ("seeds", "status", "restart", "swept") if name in metrics]
+    names = [name for name in _BY_SEED if name in metrics]
     about: Metrics = {name: [metrics[name][number] for number in numbers] for name in names}
     for number, each, status in zip(numbers, models, about["status"], strict=True):
         if status != "diverged":  # which still counts, with the worst scores
             weights.require_finite(each, path, number)
     splits = [splits[number] for number in numbers]
     trained = Trained(models, about["seeds"], splits, split, settings.ranking, indexed, given)
-    about |= {name: metrics[name] for name in ("actions", "memory", "discovery") if name in metrics}
+    about = {
+        name: metrics[name] for name in ("actions", *record.metrics) if name in metrics
+    } | about
     metrics = measure(settings, trained, about)
     if indexed.fingerprint != stored.record.data and (path / PROFILE).exists():
-        profile = novelty.Profile(**trees.load(path / PROFILE))
+        profile = novelty.Profile(**weights.load_tree(path / PROFILE, record))
         metrics["unlike_training"] = share = profile.novel_share(indexed)
         for reasons in metrics["reasons"] if share > novelty.UNLIKE else ():
             reasons.insert(0, novelty.reason(share))
@@ -196,18 +196,8 @@ def encode(
 
 def measure(settings: Settings, trained: Trained, about: Metrics) -> Metrics:
     """`about` the seeds, with every method's scores, this one's diagnostics and the verdict."""
-    if beliefs.keeps_belief(trained.models[0]):
-        each = []
-        for seed, status in enumerate(about["status"]):
-            stand_in, own = beliefs.stand_in(trained, seed)
-            each.append(measure(settings, stand_in, about | own | {"status": [status]}))
-        return (
-            beliefs.joined([{n: v for n, v in x.items() if n not in about} for x in each]) | about
-        )
-    metrics = about | scores.measure(trained) | settings.method.diagnostics(trained)
-    steps = settings.flat()["steps"] if "steps" in settings.paths else None
-    context = verdict.Context(settings.method._has_geometry, steps)
-    return metrics | verdict.measure(trained, metrics, context)
+    metrics = settings.method.measure(trained, about)
+    return metrics | ({"notes": notes} if (notes := list(settings.method.notes(metrics))) else {})
 
 
 class Stored(NamedTuple):
@@ -221,10 +211,7 @@ class Stored(NamedTuple):
     def open(cls, path: Path, own: OwnParts) -> "Stored":
         record = Record.read(path)
         own = _own_parts(path, record, own)
-        if not (path / "model").exists():
-            raise _unfinished(path)
-        method = own.method or methods.named(record.config["model"])
-        settings = Settings.of(method, record.config).with_own(own)
+        settings = Settings.of(own.method_of(record.config["model"]), record.config).with_own(own)
         network = settings.method.network(record.observations, record.actions)
         stacked = weights.load(path, record, network, len(settings.members.seed_numbers))
         return cls(record, settings, weights.models_of(settings.method, network, record, stacked))
@@ -252,20 +239,13 @@ def _own_parts(path: Path, record: Record, own: OwnParts) -> OwnParts:
             _LOG.warning(
                 "Your own %s has other code or values than when %s was trained.", name, path
             )
-    if record.format_version == 1 and own_encoders.is_nnx(own.encoder):
-        # That format left an NNX module as it was, and stored none of its weights.
-        return dataclasses.replace(own, encoder=lambda x: own.encoder(x))  # type: ignore[misc,operator]
-    return own
+    return dataclasses.replace(own, encoder=migration.encoder(own.encoder, record.format_version))
 
 
 def _folder(run: object) -> Path:
     if not isinstance(run, str | os.PathLike):
         raise InputError(f"run is a {type(run).__name__}; pass its folder, such as run.path.")
     return Path(run)
-
-
-def _unfinished(path: Path) -> InputError:
-    return InputError(f"{path} has not finished training. Run its command again to resume it.")
 
 
 def _pick(models: list[WorldModel], seed: int) -> WorldModel:

@@ -18,13 +18,12 @@ from gwm_jax.evaluation import novelty, selection
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.losses import Term
 from gwm_jax.methods import Method
-from gwm_jax.models.own_encoders import Own
+from gwm_jax.nets.own_encoders import Own
 from gwm_jax.runs import folder, weights
 from gwm_jax.runs.own_parts import OwnParts
 from gwm_jax.runs.progress import Progress, summary_writer, tensorboard_writer
 from gwm_jax.runs.setup import Setup, prepare
 from gwm_jax.runs.stored import PROFILE, Run, measure
-from gwm_jax.training import trees
 from gwm_jax.training.checkpoints import Checkpoints, Log
 from gwm_jax.training.devices import is_first_process
 from gwm_jax.training.loop import Chunk, fit
@@ -112,10 +111,7 @@ def train(
     writes = path if is_first_process() else None
     if tensorboard and summary_writer() and path is None:
         raise InputError("tensorboard writes into the run's folder, so give out= too.")
-    is_format_1 = path is not None and folder.is_format_1(path)
-    with prepare(data, chosen, own, progress=progress, is_format_1=is_format_1) as setup:
-        if writes:
-            folder.check(writes, setup.record)
+    with prepare(data, chosen, own, progress=progress, folder=path) as setup:
         _announce(data, setup)
         training, members = setup.training(), setup.settings.members
         with (
@@ -167,8 +163,7 @@ def _scored(setup: Setup, stacked: Variables, log: Log) -> tuple[Trained, Metric
         metrics["restart"].append(best)
     metrics["actions"] = trained.data.actions.labels
     metrics |= {"swept": members.swept} if members.sweep else {}
-    metrics |= {"memory": setup.memory} if setup.memory else {}
-    metrics |= {"discovery": setup.discovery} if setup.discovery else {}
+    metrics |= setup.record.metrics
     trained = trained._replace(models=models)
     return trained, measure(setup.settings, trained, metrics)
 
@@ -182,28 +177,22 @@ def _store(
     log: Log,
 ) -> None:
     """Writes the results. metrics.json goes last, as it marks the run as finished."""
-    from gwm_jax.report import errors, loops, page, sweeps  # matplotlib takes a second to import
+    from gwm_jax.report import errors, page, sweeps  # matplotlib takes a second to import
 
     weights.save(path, setup.record, trained.models)
-    if not (path / PROFILE).exists():
-        trees.save(path / PROFILE, novelty.Profile.of(trained.data)._asdict())
-    if isinstance(source, World) and not setup.settings.method._keeps_belief():
+    weights.save_once(path / PROFILE, novelty.Profile.of(trained.data)._asdict())
+    method, pictures = setup.settings.method, []
+    if isinstance(source, World) and not method.traits.reads_episodes:
         tour = worlds.tour(source)
         trained = trained._replace(tour=tour and setup.settings.preprocess(tour))
-    is_drawable = metrics["status"][0] != "diverged"
-    pictures = []
-    if is_drawable:
-        pictures = [
-            *setup.settings.method.pictures(trained),
-            *errors.pictures(trained, metrics["evidence"]),
-        ]
-    if setup.mapped:
-        maps = loops.pictures(setup.mapped)
-        pictures = maps + pictures if setup.mapped.graph.survey else pictures + maps
+    if metrics["status"][0] != "diverged":
+        pictures = [*method.pictures(trained), errors.against_horizon(metrics["evidence"])]
+        # No one observation stands for a filter's prediction.
+        pictures += [] if method.traits.reads_episodes else errors.of_single_steps(trained)
     facts = summary.facts(
         source if isinstance(source, Transitions) else setup.at(setup.problem.rounds - 1)[0]
     )
-    page.write(path, setup.record.config, metrics, log, pictures, facts)
+    page.write(path, setup.record.config, setup.record.recipe, metrics, log, pictures, facts)
     if "swept" in metrics:
         sweeps.write(path, metrics)
     folder.write_json(path / "metrics.json", metrics)

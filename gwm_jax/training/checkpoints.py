@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from gwm_jax.errors import InputError
 from gwm_jax.files import write_text
 from gwm_jax.training import trees
 from gwm_jax.training.phase import Variables
+from gwm_jax.training.store import Store
 
 _LOG = logging.getLogger(__name__)
 # One entry a chunk: {"phase": name, "step": in the phase, "update": overall, term: [by member]}.
@@ -30,52 +30,36 @@ class Checkpoints:
     """The last two checkpoints of a run folder, each named by the number of updates made."""
 
     def __init__(self, run: Path) -> None:
-        self._folder, self._log = run / "checkpoints", run / "log.jsonl"
-        self._last_sound = ""
+        self._store, self._log = Store(run / "checkpoints"), run / "log.jsonl"
+        self._last_sound = 0
 
     def latest(self, like: Variables) -> Checkpoint | None:
         """The newest that is sound, if there is any. Its variables must be shaped `like` these."""
-        names = [path.name for path in self._folder.glob("*") if path.name.isdecimal()]
         errors = []
-        for name in sorted(names, key=int, reverse=True):
+        for update in reversed(self._store.steps()):
             try:
-                found = self._read(self._folder / name, like)
+                tree = self._store.load(update)
+                trees.require_alike(tree["variables"], like, self._store.folder / str(update))
             except InputError as error:
                 errors.append(error)
                 continue
             for each in errors:
-                _LOG.warning("%s Going on from the checkpoint at update %s.", each, name)
-            self._last_sound = name
-            return found
+                _LOG.warning("%s Going on from the checkpoint at update %s.", each, update)
+            self._last_sound, log = update, list(map(json.loads, tree["log"].splitlines()))
+            return Checkpoint(update, tree["variables"], tree["optimizer"], log)
         if errors:
             raise InputError(
-                f"{errors[0]} No checkpoint is sound; delete {self._folder} to begin again."
+                f"{errors[0]} No checkpoint is sound; delete {self._store.folder} to begin again."
             )
         return None
 
     def save(self, checkpoint: Checkpoint) -> None:
         text = "".join(json.dumps(entry) + "\n" for entry in checkpoint.log)
         write_text(self._log, text)
-        self._folder.mkdir(exist_ok=True)
-        # In this order, a kill at any point leaves a sound checkpoint.
-        for path in self._folder.iterdir():
-            if path.name != self._last_sound:
-                shutil.rmtree(path, ignore_errors=True)
         tree = {"variables": checkpoint.variables, "optimizer": checkpoint.optimizer, "log": text}
-        trees.save(self._folder / str(checkpoint.update), tree)
-        self._last_sound = str(checkpoint.update)
-
-    def _read(self, folder: Path, like: Variables) -> Checkpoint:
-        tree, update = trees.load(folder), int(folder.name)
-        try:
-            text = tree["log"] if "log" in tree else self._log.read_text()  # as in format 1
-            log = [
-                entry for entry in map(json.loads, text.splitlines()) if entry["update"] <= update
-            ]
-        except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"{self._log} is damaged or missing ({error}).") from error
-        trees.require_alike(tree.get("variables", {}), like, folder)
-        return Checkpoint(update, tree["variables"], tree["optimizer"], log)
+        self._store.discard_after(self._last_sound)
+        self._store.save(checkpoint.update, tree)
+        self._last_sound = checkpoint.update
 
 
 def json_numbers(values: npt.ArrayLike) -> Any:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -70,6 +70,7 @@ class Problem:
     rounds: int = 1
     capacity: int = 0  # with several rounds, the most frames that any will have
     is_known: bool = False  # every round exists already, so one may be read ahead
+    findings: Any = None  # those of `Method.prepare`
 
     @property
     def data(self) -> Dataset:

@@ -2,7 +2,8 @@ import numpy as np
 
 import gwm_jax as gwm
 from gwm_jax.data.dataset import index, preprocessed_copy
-from gwm_jax.mapping import choice, spectral_init
+from gwm_jax.mapping import choice
+from gwm_jax.methods.group import spectral_init
 
 
 def test_a_poses_plane_has_the_handedness_of_its_heading():

@@ -7,9 +7,9 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from gwm_jax.groups import SE2
-from gwm_jax.groups.bodies import DISC, Bodies, Body, Poses
-from gwm_jax.models.rigid.contacts import Contacts, Scenery
-from gwm_jax.models.rigid.gaps import POSTS
+from gwm_jax.methods.rigid.bodies import DISC, Bodies, Body, Poses
+from gwm_jax.methods.rigid.contacts import Contacts, Scenery
+from gwm_jax.methods.rigid.gaps import POSTS
 
 # A pusher, a block, two bars that are alike, and a puck.
 SCENE = (

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from gwm_jax.groups import Euclidean
-from gwm_jax.models.objects.latents import AlignedSlots, SlotLatent
+from gwm_jax.methods.objects.latents import AlignedSlots, SlotLatent
 
 SPACE = AlignedSlots(Euclidean(1), scale=1.0, inverts=True)
 

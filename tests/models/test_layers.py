@@ -3,7 +3,7 @@ import jax.test_util
 import numpy as np
 import pytest
 
-from gwm_jax.models.layers import dense
+from gwm_jax.nets.layers import dense
 
 
 @pytest.mark.parametrize("width", [3, 9])

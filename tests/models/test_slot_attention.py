@@ -2,7 +2,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from gwm_jax.models.objects.slot_attention import _Attention, _Replacing
+from gwm_jax.methods.objects.slot_attention import _Attention, _Replacing
 
 
 def test_the_gru_computes_what_flaxs_does_from_the_same_weights():

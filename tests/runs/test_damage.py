@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.training import trees
+from gwm_jax.training.store import Store
 
 TORUS = gwm.World("torus")
 
@@ -30,7 +30,11 @@ def run(torus_run, tmp_path):
 
 
 def checkpoints(run):
-    return sorted((run / "checkpoints").iterdir(), key=lambda path: int(path.name))
+    return [run / "checkpoints" / str(step) for step in Store(run / "checkpoints").steps()]
+
+
+def largest_file(folder):
+    return max((p for p in folder.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
 
 
 def assert_same(run, torus_run):
@@ -39,7 +43,7 @@ def assert_same(run, torus_run):
 
 @pytest.mark.parametrize("damage", [cut_short, flip_a_bit])
 def test_damage_is_named_and_the_checkpoint_before_mends_it(torus_run, run, damage, caplog):
-    (weights,), (newest,) = (folder.iterdir() for folder in (run / "model", checkpoints(run)[-1]))
+    weights, newest = map(largest_file, (run / "model", checkpoints(run)[-1]))
     for path in (weights, newest, run / "log.jsonl"):
         damage(path)
     with pytest.raises(gwm.InputError, match=re.escape(f"{weights} is damaged")):
@@ -52,16 +56,16 @@ def test_damage_is_named_and_the_checkpoint_before_mends_it(torus_run, run, dama
 
 def test_with_no_sound_checkpoint_nothing_is_overwritten(run):
     for folder in checkpoints(run):
-        flip_a_bit(next(folder.iterdir()))
-    with pytest.raises(gwm.InputError, match=r"msgpack is damaged.*No checkpoint is sound"):
+        flip_a_bit(largest_file(folder))
+    with pytest.raises(gwm.InputError, match=r"is damaged.*No checkpoint is sound"):
         gwm.train(TORUS, seeds=2, steps=400, out=run)
 
 
-@pytest.mark.parametrize("name", ["config.json", "metrics.json"])
+@pytest.mark.parametrize("name", ["config.json", "metrics.json", "model/0.sha256"])
 def test_a_damaged_record_is_named(run, name):
     cut_short(run / name)
     with pytest.raises(gwm.InputError, match=name):
-        gwm.evaluate(run)
+        gwm.evaluate(run, TORUS.collect())
 
 
 @pytest.mark.parametrize(
@@ -80,11 +84,11 @@ def test_weights_of_another_architecture_are_refused(run, change, message):
 
 
 def test_weights_with_nan_are_refused(torus_run, run):
-    tree = trees.load(run / "model")
+    tree = Store(run / "model").load(0)
     layer = tree["variables"]["params"]["to_raw"]
     layer["bias"] = layer["bias"] * np.float32([[np.nan], [1]])
     shutil.rmtree(run / "model")
-    trees.save(run / "model", tree)
+    Store(run / "model").save(0, tree)
     with pytest.raises(gwm.InputError, match="NaN or infinity in params/to_raw/bias"):
         gwm.load(run)
     assert_same(run, torus_run)

@@ -7,9 +7,11 @@ import time
 import filelock
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 import gwm_jax as gwm
+from gwm_jax.methods.group import hyperparameters
 
 TORUS = gwm.World("torus")
 
@@ -60,6 +62,36 @@ def test_a_newer_format_is_refused(torus_run, tmp_path):
         gwm.load(folder)
 
 
+def test_orbax_reads_the_checkpoints_and_the_record_has_only_the_familys_settings(torus_run):
+    with ocp.CheckpointManager(torus_run.path / "checkpoints") as manager:
+        assert len(manager.all_steps()) == 2 and manager.latest_step() == 600
+    record = json.loads((torus_run.path / "config.json").read_text())
+    assert record["request"] == {"seeds": 2, "steps": 400}
+    assert "temperature" in record["config"] and not {"objects", "bodies"} & {*record["config"]}
+    reasons = {name: each["reason"] for each in record["recipe"] for name in each["settings"]}
+    assert "one outcome" in reasons["memory"] and "States recur" in reasons["split"]
+
+
+def test_a_default_that_changes_before_a_resume_changes_nothing(tmp_path, monkeypatch):
+    data, options = TORUS.collect(), {"latent": "auto", "steps": 80}
+    unbroken = gwm.train(data, **options)
+
+    def stop(now):
+        if now.update > 230:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("gwm_jax.training.loop.CHECKPOINT_SECONDS", 0.2)
+    with pytest.raises(KeyboardInterrupt):
+        gwm.train(data, out=tmp_path, callback=stop, **options)
+    monkeypatch.setitem(hyperparameters._LOSSES, "transition", 0.5)
+    monkeypatch.setattr("gwm_jax.methods.encoding._FEW_FEATURES", 0)  # a wider encoder
+    monkeypatch.delattr("gwm_jax.methods.group.latent_choice.choose")
+    resumed = gwm.train(data, out=tmp_path, **options)
+    assert (resumed.config, resumed.metrics) == (unbroken.config, unbroken.metrics)
+    jax.tree.map(np.testing.assert_array_equal, resumed.model(), unbroken.model())
+    assert gwm.train(data, "S1xS1", steps=1).config["encoder_width"] == 128
+
+
 def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(tmp_path, forked):
     script = (
         "import gwm_jax as gwm, gwm_jax.training.loop as loop; loop.CHECKPOINT_SECONDS = 0.1;"
@@ -69,7 +101,7 @@ def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(tmp_path, forked
     )
     killed, unbroken = tmp_path / "killed", tmp_path / "unbroken"
     subprocess.run([sys.executable, "-c", script.format(str(unbroken))], check=True)
-    for moment in ("config.json", "checkpoints/.*.partial*", "checkpoints/[12]???", "model"):
+    for moment in ("config.json", "checkpoints/*tmp*", "checkpoints/[12]???", "model"):
         process = forked(exec, script.format(str(killed)), {})
         while not any(killed.glob(moment)) and process.is_alive():
             time.sleep(0.001)

@@ -174,6 +174,49 @@ def test_memory_is_refused_or_left_off_with_the_reason(room_log):
         gwm.train(room_log, "R2", model="flat", memory="on")
 
 
+def test_a_sweep_trains_the_same_filter_and_what_it_cannot_take_is_refused(room, room_log):
+    swept = gwm.train(room_log, "auto", sweep={"learning_rate": [0.001, 0.1]})
+    assert (swept.config["model"], swept.config["belief"]) == ("belief", "histogram")
+    slow, usual = (swept.model(n).variables["params"]["mishaps"] for n in range(2))
+    np.testing.assert_allclose(usual, room.model().variables["params"]["mishaps"], atol=1e-3)
+    assert np.abs(slow).max() < np.abs(usual).max() / 5
+    mine = gwm.losses.Term(lambda group, latents: latents.z.sum(), 1.0)
+    for ablation in ({"sweep": {"temperature": [1, 2]}}, {"losses": {"mine": mine}}):
+        with pytest.raises(gwm.InputError, match=r"A filter cannot take.*--memory=off"):
+            gwm.train(room_log, "auto", **ablation)
+
+
+@pytest.mark.slow
+def test_a_pendulums_frames_give_its_angle_and_its_speed():
+    def filmed(seed):
+        tip, torques, states = swing(seed)
+        pixel = np.linspace(-1.2, 1.2, 24) + 1j * np.linspace(-1.2, 1.2, 24)[:, None]
+        along = pixel / (tip @ [1, 1j])[:, None, None]
+        from_rod = np.abs(along - along.real.clip(0, 1))
+        return (255 * np.clip(2 - 8 * from_rod, 0, 1)).astype(np.uint8), torques, states
+
+    run = gwm.train(log_of(map(filmed, range(80))), "auto", steps=600)
+    frames, actions, state = filmed(900)
+    z = np.asarray(run.model().filter(frames, actions))[5:]
+    assert (run.config["belief"], run.config["latent"]) == ("velocity", "S1")
+    assert angle_error(z[:, 0], state[5:, 0]) < 2 and r_squared(z[:, 1:], state[5:, 1:]) > 0.97
+
+
+def test_particles_place_a_noisy_body_better_than_one_view_does():
+    def drift(seed):
+        rng, place, actions = np.random.default_rng(seed), [np.zeros(2)], []
+        for _ in range(200):
+            actions.append(rng.uniform(-1, 1, 2) - 0.3 * place[-1])
+            place.append(place[-1] + 0.3 * actions[-1])
+        seen = np.array(place) + rng.normal(0, 0.1, (201, 2))
+        return np.sin(seen @ np.random.default_rng(0).normal(0, 0.6, (2, 12))), actions, place
+
+    run = gwm.train(log_of(map(drift, range(40))), "R2", memory="on", steps=1200)
+    model, (obs, actions, place) = run.model(), map(np.array, drift(900))
+    missed = [1 - r_squared(z, place) for z in (model.filter(obs, actions), model.encode(obs))]
+    assert run.config["belief"] == "particles" and missed[0] < 0.9 * missed[1] < 0.1
+
+
 def test_a_world_that_needs_no_memory_has_none_and_one_outcome(torus_run):
     model, obs = torus_run.model(), gwm.World("torus").collect().obs[:3]
     assert torus_run.config["memory"] == "off" and "one outcome" in torus_run.metrics["memory"]

@@ -4,7 +4,7 @@ import pytest
 
 import gwm_jax as gwm
 from gwm_jax.data.dataset import index
-from gwm_jax.methods.slot_choice import broken_prior
+from gwm_jax.methods.objects.slot_choice import broken_prior
 from gwm_jax.runs.setup import prepare
 
 SMALL = gwm.World("shapes", library=6, objects=3, transitions=1000)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.methods import group_phases
+from gwm_jax.methods.group import phases
 from gwm_jax.runs.setup import prepare
 from gwm_jax.training import chunk
 from gwm_jax.training.loop import fit
@@ -109,9 +109,9 @@ def test_bodies_and_filters_spread_seeds_over_hosts_and_batches_over_devices(tmp
 
 
 def test_frames_past_the_limit_are_trained_on_in_windows(tmp_path, monkeypatch):
-    sizes, original = [], group_phases.preprocessed_copy
+    sizes, original = [], phases.preprocessed_copy
     monkeypatch.setattr(
-        group_phases, "preprocessed_copy", lambda *a: sizes.append(len(a[0])) or original(*a)
+        phases, "preprocessed_copy", lambda *a: sizes.append(len(a[0])) or original(*a)
     )
     for name, array in gwm.World("zoom", transitions=6000).collect().arrays().items():
         np.save(tmp_path / name, array)

@@ -9,10 +9,10 @@ from gwm_jax.data import scans, spaces
 from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.data.frames import blocks, finite_rows, not_finite
 from gwm_jax.data.log import NO_FRAME, Log, following
+from gwm_jax.data.pca import principal_axes
 from gwm_jax.data.thumbnails import thumbnails
 
 _FEATURES = 48
-_PROJECTED = 768  # numbers that principal components are sought among
 _FITTED_FRAMES = 2000
 _BLOCK_NUMBERS = 2**17  # small enough to stay in the cache
 # Frames of more than _WIDE numbers are sampled, up to _BUDGET numbers but at least _FEWEST frames.
@@ -155,9 +155,10 @@ class _Reducer:
         # One scale for all pixels keeps the nearly constant ones from being blown up.
         extent = np.full_like(extent, extent.max()) if self._format.is_image else extent
         self._centre, self._gain = x.mean(axis=0), 1 / np.where(extent > 0, extent, 1)
-        self._basis = (
-            _principal_axes((x - self._centre) * self._gain) if x.shape[1] > _FEATURES else None
-        )
+        self._basis = None
+        if x.shape[1] > _FEATURES:
+            axes = principal_axes((x - self._centre) * self._gain, _FEATURES)[0]
+            self._basis = axes.astype(np.float32)
         self.width = min(x.shape[1], _FEATURES)
 
     def __call__(self, block: np.ndarray) -> np.ndarray:
@@ -177,12 +178,3 @@ class _Reducer:
         if self._categories is not None and not self._format.has_pixels:
             return spaces.one_hot(block.reshape(len(block), -1), self._categories)
         return thumbnails(self._format.arranged(block), self._format).reshape(len(block), -1)
-
-
-def _principal_axes(x: np.ndarray) -> np.ndarray:
-    """(D, _FEATURES) for centred rows (F, D)."""
-    axes = np.eye(min(x.shape[1], _PROJECTED))
-    if x.shape[1] > _PROJECTED:
-        axes = np.linalg.qr(x.T @ np.random.default_rng(0).normal(size=(len(x), 2 * _FEATURES)))[0]
-        x = x @ axes
-    return (axes @ np.linalg.eigh(x.T @ x)[1][:, : -_FEATURES - 1 : -1]).astype(np.float32)

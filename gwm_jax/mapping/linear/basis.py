@@ -10,13 +10,14 @@ import numpy as np
 from gwm_jax.mapping.modes import EXACT, Mode, clean_turns, is_harmonic, oriented
 
 _LONGER = 1.05  # a combination's period may pass its parts' by this factor
-_MOST_MULTIPLES, _MOST_HARMONICS = 64, 32
+_MOST_MULTIPLES = 64
+_MOST_HARMONICS = 32
 _TRIED_SUMS = 3
-# A combined turn counts as none up to so many radians, plus this share of the fit's own error.
-_NO_TURN, _NO_TURN_SHARE = 1e-3, 0.1
+_NO_TURN = 1e-3  # radians, up to which a combined turn is none
+_NO_TURN_SHARE = 0.1  # plus this share of the fit's own error
 _PERIOD_SLACK = 0.1  # so that a period of 7.98 has its fourth harmonic
-# A harmonic lies within so many radians of its place, and this share of the fundamental's turn.
-_HARMONIC_GAP, _HARMONIC_SHARE = 0.15, 0.4
+_HARMONIC_GAP = 0.15  # radians, within which a harmonic lies of its place
+_HARMONIC_SHARE = 0.4  # and this share of the fundamental's turn
 
 
 def simplest(modes: list[Mode], is_copy: Callable[[Mode, list[Mode]], bool]) -> list[Mode]:

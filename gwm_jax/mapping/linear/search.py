@@ -8,11 +8,11 @@ import numpy as np
 from gwm_jax.groups import Dihedral
 from gwm_jax.mapping import features
 from gwm_jax.mapping.candidate import Candidate
-from gwm_jax.mapping.findings import names, open_axis
 from gwm_jax.mapping.linear import circles, dihedral
 from gwm_jax.mapping.linear.circles import Graph
 from gwm_jax.mapping.linear.winding import Edges
 from gwm_jax.mapping.modes import HALF_TURN, Mode
+from gwm_jax.mapping.open_axis import open_axis
 
 _MOST_HARMONICS = 12
 # The least share of a line's steps that must be a function of the state. A position measured along
@@ -41,8 +41,8 @@ def propose(graph: Graph, frames: np.ndarray) -> Iterator[Candidate]:
 
 def _lines(graph: Graph, modes: list[Mode]) -> tuple[np.ndarray, np.ndarray, str]:
     """Free values (S, F), their steps (A, F), and why they cannot be trusted, if they cannot."""
-    rng, vectors = np.random.default_rng(0), graph.vectors
-    white = features.whitened(graph.features, np.append(graph.source, graph.target), rng)
+    vectors = graph.vectors
+    white = features.whitened(graph.features, np.append(graph.source, graph.target))
     edges, phases = Edges(white, graph.source, graph.target), [np.angle(m.values) for m in modes]
     known = [vectors @ mode.turns for mode in modes] + [np.zeros(len(vectors))]
     for phase, mode in zip(phases, modes, strict=True):
@@ -75,5 +75,5 @@ def _unexplained(graph: Graph, is_idle: np.ndarray) -> str:
     is_busy = is_idle & (mean > _BUSY * mean[~is_idle].min())
     if not is_busy.any():
         return ""
-    busy = names(np.flatnonzero(is_busy), graph.actions)
+    busy = graph.actions.numbers(np.flatnonzero(is_busy))
     return f"Actions {busy} change the observations, but along no circle or line that was found."

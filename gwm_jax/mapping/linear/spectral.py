@@ -35,7 +35,8 @@ _NO_TURN = 0.01
 _PREFER_SLOW = 0.02  # added to a start's residual for each radian of its turns
 _START_BINS = 20  # to a radian
 _ROUNDS = 30
-_SETTLED, _SETTLED_SHARE = 1e-5, 0.003  # radians, and the same for each unit of residual
+_SETTLED = 1e-5  # radians
+_SETTLED_SHARE = 0.003  # the same for each unit of residual
 _WIDEST_GAP = 2.5  # the steps of a circle that may be empty
 
 
@@ -62,7 +63,7 @@ def find_circles(
     """
     rng = np.random.default_rng(0)
     most = min(MAX_FEATURES, math.isqrt(_MOST_MOMENTS // action_count))
-    white = whitened(features, np.concatenate([source, target]), rng, most=most)
+    white = whitened(features, np.concatenate([source, target]), most=most)
     moments = _cross_moments(white[source], white[target], action, action_count)
     before = _cross_moments(white[source], white[source], action, action_count)
     # Searching among the slowest of the predictable features is quick.

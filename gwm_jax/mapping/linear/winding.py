@@ -16,10 +16,13 @@ _CHAIN = 0.8  # the share of a half turn's actions that is a function of the sta
 _MISTURNED = 0.005  # the share of half turns that may fail
 _NEARLY_EXACT = 10 * EXACT
 # Looping shows above this share of the energy, plus so many residuals.
-_ROUNDING, _LOOPING_RESIDUALS, _DRIFTING_RESIDUALS = 1e-6, 1000, 5
+_ROUNDING = 1e-6
+_LOOPING_RESIDUALS = 1000
+_DRIFTING_RESIDUALS = 5
 _ROUND = 0.01  # the variance of a circle's modulus, beside twice its residual
 _EVEN = 0.3  # the least-crossed cut, over the mean
-_LOOPING, _LEAST_LOOPING = 0.9, 0.55  # shares of the energy, before and after allowing for chance
+_LOOPING = 0.9  # a share of the energy
+_LEAST_LOOPING = 0.55  # the same after allowing for chance
 _SURE_LINE = 0.45
 _SLIGHT = 0.1  # an action's part of the weakest line, over its fair share
 _AT_THE_WALL = 40  # one step in so many is among the furthest

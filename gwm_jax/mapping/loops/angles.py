@@ -6,18 +6,21 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
-from gwm_jax.mapping import least_squares
+from gwm_jax.mapping import least_squares, pose_graph
 from gwm_jax.mapping.pose_graph import Forest, PoseGraph, segments
 
 _LADDER = (1000, 200, 40)  # the steps of a segment
 _VOTES = 3  # solves on each rung
 _SHARPNESS = 16  # a pair's weight is cos(error / 2) to this power
 _CUT_WEIGHT = 30  # a transition between segments is never false, as many pairs are
-# Look-alikes lie apart, and a step sideways can look like a turn. That would twist the map, so the
-# last solve has short segments, and pairs whose weight falls with their rank.
-_LAST_SEGMENT, _LAST_WEIGHT, _LAST_DECAY = 10, 0.3, 4
+# A closure's ends lie apart, and a step sideways can look like a turn. That would twist the map,
+# so the last solve has short segments, and pairs whose weight falls with their rank.
+_LAST_SEGMENT = 10  # steps
+_LAST_WEIGHT = 0.3
+_LAST_DECAY = 4
 _REFINING_WEIGHT = 0.03  # of a pair
-_DENSE, _TOLERANCE = 200, 1e-6
+_DENSE = 200  # segments, up to which the eigenproblem is solved whole
+_TOLERANCE = 1e-6
 _TINY = 1e-9
 
 
@@ -30,7 +33,7 @@ class Angles(NamedTuple):
 def synchronise(graph: PoseGraph, turns: np.ndarray) -> Angles:
     """Turns each segment, which is rigid by dead reckoning, to agree with the others.
 
-    Long segments come first. They drift, but span several rooms, and so outvote false look-alikes.
+    Long segments come first. They drift, but span several rooms, and so outvote false closures.
     They also pin down the `turns` (A,), which need only be near.
     """
     travel = Forest.of(graph, ~graph.is_pair).integrate(graph.action)[0]
@@ -60,7 +63,7 @@ def refined(graph: PoseGraph, rough: Angles) -> Angles:
     error = np.angle(np.exp(1j * (graph.action @ rough.turns - graph.change(rough.values))))
     trust = np.cos(error / 2) ** _SHARPNESS
     weights = np.where(graph.is_pair, _REFINING_WEIGHT * trust, 1)
-    angle = rough.values + least_squares.integrate(graph, error[:, None], weights)[:, 0]
+    angle = rough.values + pose_graph.integrate(graph, error[:, None], weights)[:, 0]
     return Angles(angle, rough.turns, trust)
 
 

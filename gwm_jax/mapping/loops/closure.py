@@ -13,12 +13,14 @@ from gwm_jax.mapping.loops.angles import Angles
 from gwm_jax.mapping.loops.positions import Positions
 from gwm_jax.mapping.pose_graph import PoseGraph
 
-_FEWEST_EDGES, _FEWEST_UNLESS_EXACT = 3, 500
-_SHORTEST_RUN = 3  # steps. Loops of little but look-alikes add up their errors.
+_FEWEST_EDGES = 3
+_FEWEST_UNLESS_EXACT = 500
+_SHORTEST_RUN = 3  # steps. Loops of little but closures add up their errors.
 _CONNECTED = 0.5  # the share of states that the map must hold
 _PEER = 0.5  # a separate part of at least this share of the largest is laid over it
 _LOOPS_DECIDE = 0.1  # the misfit of random steps
-_MOST_CIRCLES, _TRIED = 6, 6  # of gains that are not exact
+_MOST_CIRCLES = 6
+_TRIED = 6  # gains that are not exact
 _DOUBTED = 2  # circles
 _AGREES = 0.7  # the mean trust in the pairs
 _TURNED_BY_ACTIONS = 0.3  # the share of an angle's travel that the actions may miss
@@ -161,7 +163,7 @@ def _telling(
     for circle in circles:
         pose = _pose(graph, known + kept, position)
         if pose.size:
-            i, j = pose_graph.look_alikes(graph, pose, 1.0)
+            i, j = pose_graph.loop_candidates(graph, pose, 1.0)
             is_same = np.linalg.norm(pose[i] - pose[j], axis=1) < _SAME_POSE
             is_same &= graph.components()[i] == graph.components()[j]
             turn = np.abs(graph.action @ circle.turns)

@@ -14,9 +14,12 @@ import scipy.linalg
 from gwm_jax.mapping.loops import characters
 from gwm_jax.mapping.pose_graph import Forest, PoseGraph
 
-_ROOTS, _LOOPS_A_ROOT = 32, 200
+_ROOTS = 32  # of the spanning trees that give loops
+_LOOPS_A_ROOT = 200
 _SURE = 0.5  # the share of the pairs that loops may pass through
-_PROPOSALS, _POLISHED, _ROUNDS = 300, 40, 8
+_PROPOSALS = 300  # of RANSAC
+_REFINED = 40  # the best of them, which are refined
+_ROUNDS = 8  # of that
 _INDEPENDENT = 0.3  # the part of a loop that those already in a basis must not explain
 _INDEPENDENT_IF_EXACT = 1e-9
 _FEWEST_WINDING = 30  # loops
@@ -71,10 +74,10 @@ def find(graph: PoseGraph, lines: np.ndarray) -> list[np.ndarray]:
     else:
         proposed = proposed[np.linalg.norm(proposed, axis=1) < _FASTEST]
     scored = [_score(sums, turns) for turns in _distinct(proposed)]
-    best = sorted(scored, key=lambda gain: -gain.coherence)[:_POLISHED]
+    best = sorted(scored, key=lambda gain: -gain.coherence)[:_REFINED]
     # Where a room looks the same from two sides, a harmonic closes more loops than its circle.
     starts = [g.turns for g in best] + [g.turns / n for g in best[:1] for n in _HARMONICS]
-    gains = [_score(sums, _polished(sums, turns)) for turns in starts]
+    gains = [_score(sums, _refined(sums, turns)) for turns in starts]
     kept: list[Gain] = []
     for gain in sorted(gains, key=lambda gain: -gain.coherence):
         is_new = not any(_is_near(gain.turns, g.turns) for g in kept)
@@ -114,7 +117,7 @@ def _score(sums: np.ndarray, turns: np.ndarray) -> Gain:
     return Gain(turns, float(min(coherence, np.cos(phase).mean()) - chance))
 
 
-def _polished(sums: np.ndarray, turns: np.ndarray) -> np.ndarray:
+def _refined(sums: np.ndarray, turns: np.ndarray) -> np.ndarray:
     """Least squares on the loops that nearly close."""
     for _ in range(_ROUNDS):
         error = _wrapped(sums @ turns)

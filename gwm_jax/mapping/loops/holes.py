@@ -9,13 +9,18 @@ import itertools
 import numpy as np
 import scipy.linalg
 
-from gwm_jax.mapping import least_squares
-from gwm_jax.mapping.pose_graph import Forest, PoseGraph, membership
+from gwm_jax.mapping import pose_graph
+from gwm_jax.mapping.least_squares import membership
+from gwm_jax.mapping.pose_graph import Forest, PoseGraph
 
-_EIGENVECTORS, _ROUNDS, _TRIED = 10, 10, 2
+_EIGENVECTORS = 10
+_ROUNDS = 10
+_TRIED = 2
 _FEWEST_PATCHES = 30
-_INNERMOST, _HOLLOW = 0.005, 0.55  # a quantile of the radius, and its least share of the median
-_TORN, _JUMP = 0.02, 1.5  # the share of edges that may jump by so many radians
+_INNERMOST = 0.005  # a quantile of the radius
+_HOLLOW = 0.55  # its least share of the median
+_TORN = 0.02  # the share of edges that may jump
+_JUMP = 1.5  # radians
 _WIDEST_GAP = 0.5  # radians
 _DOUBLINGS = 5  # so runs of 32 steps
 
@@ -47,7 +52,7 @@ def _wound(graph: PoseGraph, angle: np.ndarray) -> np.ndarray | None:
     turn = np.angle(np.exp(1j * graph.change(angle)))
     if np.mean(np.abs(turn) > _JUMP) > _TORN:
         return None
-    angle = angle - least_squares.integrate(graph, turn[:, None], np.ones(len(turn)))[:, 0]
+    angle = angle - pose_graph.integrate(graph, turn[:, None], np.ones(len(turn)))[:, 0]
     ordered = np.sort(angle % (2 * np.pi))
     return angle if np.diff(ordered, append=ordered[0] + 2 * np.pi).max() < _WIDEST_GAP else None
 

@@ -10,18 +10,20 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from gwm_jax.mapping import least_squares
+from gwm_jax.mapping import pose_graph
 from gwm_jax.mapping.loops.angles import Angles
 from gwm_jax.mapping.pose_graph import Forest, PoseGraph
 
-# Look-alikes lie apart, so they shrink the map in proportion to their weight.
+# A closure's ends lie apart, so closures shrink the map in proportion to their weight.
 _PAIR_WEIGHT = 0.005
 _PRECISION = 0.02  # their weight once it is known that they lie a step apart
-# A misfit over that of random steps; and that times the share of the travel that is missed.
-_TRIED, _CLOSED, _CLOSED_IN_BODY = 0.15, 0.015, 0.05
+_TRIED = 0.15  # the largest misfit that is tried, over that of random steps
+_CLOSED = 0.015  # the largest product of that and the share of the travel that is missed
+_CLOSED_IN_BODY = 0.05  # the same for moves in a body's frame
 _DOUBLINGS = 5  # so runs of 32 steps
 _ROUNDS = 3
-_CAUCHY, _SMALLEST_SCALE = 2.0, 0.2  # in median errors, and in steps
+_CAUCHY = 2.0  # the kernel's width, in median errors
+_SMALLEST_SCALE = 0.2  # and its least, in steps
 _UNHINDERED = 0.5  # the share of its step from which a move counts as whole
 _TRIMMED = 0.2  # the share of pairs that may be false
 _TINY = 1e-9
@@ -44,7 +46,7 @@ def in_world(graph: PoseGraph, trust: np.ndarray, chance: float) -> Positions:
     """As many as close. `trust` (E,) is the weight that the angles left to each edge."""
     misfit, mixes, values = closing(graph, graph.action, trust)
     is_tried = misfit < _TRIED * chance
-    found = _polished(graph, graph.action, mixes[:, is_tried], values, trust)
+    found = _refined(graph, graph.action, mixes[:, is_tried], values, trust)
     is_closed = (
         misfit[is_tried] * _missed(graph, found.values, graph.action @ found.steps)
         < _CLOSED * chance
@@ -68,9 +70,7 @@ def in_body(graph: PoseGraph, heading: Angles, lines: Positions, chance: float) 
     if misfit.min(initial=1) >= _TRIED * chance:
         return None
     mix = basis @ mixes[:, :1]
-    found = _polished(
-        graph, flows, mix / mix[np.abs(mix).argmax()], values @ basis.T, heading.trust
-    )
+    found = _refined(graph, flows, mix / mix[np.abs(mix).argmax()], values @ basis.T, heading.trust)
     missed = _missed(graph, found.values, flows @ found.steps)
     return found if misfit[0] * missed[0] < _CLOSED_IN_BODY * chance else None
 
@@ -83,7 +83,7 @@ def chord(heading: np.ndarray, turn: np.ndarray) -> np.ndarray:
 def _missed(graph: PoseGraph, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """(K,) the usual share of a run's travel that the values miss.
 
-    Look-alikes agree on any slow drift too, but that does not follow the actions step by step.
+    Closures agree on any slow drift too, but that does not follow the actions step by step.
     """
     if graph.is_lattice:
         return np.ones(values.shape[1])
@@ -99,9 +99,9 @@ def closing(
     """Misfits (n,), rising; their mixes (K, n) of `flows` (E, K); and each flow's values (S, K).
 
     Where states recur, a misfit is the share of the steps that the values miss. Elsewhere it is how
-    far look-alikes disagree, as a share of how far any two states do.
+    far closures disagree, as a share of how far any two states do.
     """
-    values = least_squares.integrate(graph, flows, _weights(graph, trust))
+    values = pose_graph.integrate(graph, flows, _weights(graph, trust))
     missed, whole = flows - graph.change(values), flows
     if not graph.is_lattice:
         missed = missed[graph.is_pair & (trust > 1 / 2)]
@@ -120,7 +120,7 @@ def _weights(graph: PoseGraph, trust: np.ndarray) -> np.ndarray:
     return np.where(graph.is_pair, _PAIR_WEIGHT * np.maximum(trust, _TINY), 1)
 
 
-def _polished(
+def _refined(
     graph: PoseGraph,
     flows: np.ndarray,
     mixes: np.ndarray,
@@ -144,5 +144,5 @@ def _polished(
         if graph.is_pair.any():
             apart = max(np.median(error[graph.is_pair]) / stride, _SMALLEST_SCALE)
             weights[graph.is_pair] *= max(_PRECISION / apart**2 / _PAIR_WEIGHT, 1)
-        values = values + least_squares.integrate(graph, steps - change, weights)
+        values = values + pose_graph.integrate(graph, steps - change, weights)
     return Positions(values, mixes)

@@ -1,1 +1,0 @@
-"""Which group a log shows, and the evidence."""

@@ -1,0 +1,188 @@
+"""The group-structured world model (Delliaux et al. 2025): ẑ' = z ⊕ Δ(z, a)."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from gwm_jax import losses
+from gwm_jax.data.formats import ActionFormat
+from gwm_jax.groups import LatentGroup
+from gwm_jax.methods.group.walls import Walls
+from gwm_jax.models.network import Network
+from gwm_jax.nets import own_encoders
+from gwm_jax.nets.encoders import Preprocess
+from gwm_jax.nets.layers import MLP, Rescale, dense
+
+
+class Step(nn.Module):
+    """Δ(z, a), from a point's features (B, F) and an action vector (B, A).
+
+    The constants come from the spectral initialisation or the user:
+        start (A, size): each action's step before training. Weight decay pulls towards it.
+        moves (A, size): 1 where an action may move a coordinate.
+        rests (A, size): 1 where it may, but the disentanglement penalty asks it not to.
+        learns (size,): 0 where the step stays at its start, in every state.
+    """
+
+    size: int
+    widths: tuple[int, ...]
+    action_heads: bool
+    is_discrete: bool
+    mask: bool
+
+    @nn.compact
+    def __call__(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The step (B, size), and which of its coordinates the action moves free of penalty."""
+        table = (action.shape[-1], self.size)
+        start = self.variable("constants", "start", jnp.zeros, table).value
+        moves = self.variable("constants", "moves", jnp.ones, table).value
+        rests = self.variable("constants", "rests", jnp.zeros, table).value
+        learns = self.variable("constants", "learns", jnp.ones, self.size).value
+        heads = table[0] if self.action_heads and self.is_discrete else 1
+        network = MLP(self.widths, heads * self.size, out_gain=0.01 if self.action_heads else 1.0)
+        step = network(jnp.concatenate([features, action], axis=-1))
+        if heads > 1:
+            step = jnp.sum(step.reshape(-1, *table) * action[:, :, None], axis=1)
+        if self.action_heads:
+            step = step + action @ self.param("constant", nn.initializers.zeros, table)
+        step = step * learns + action @ start
+        if not self.is_discrete:
+            action = jnp.ones_like(action)
+        if self.mask:
+            step = losses.mask_step(step, action @ moves > 0)
+        return step, action @ (moves * (1 - rests)) > 0
+
+
+class Readout(nn.Module):
+    """Puts a fixed affine map of the observation in place of some raw outputs, if it has one."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array, raw: jax.Array) -> jax.Array:
+        weights = self.variable("constants", "weights", jnp.zeros, (x.shape[1], raw.shape[1])).value
+        bias = self.variable("constants", "bias", jnp.zeros, raw.shape[1]).value
+        return jnp.where(weights.any(axis=0), x @ weights + bias, raw)
+
+
+class Extent(nn.Module):
+    """The unit of each raw output and of each feature: 1, or the radius of the map."""
+
+    raw_size: int
+    feature_size: int
+
+    @nn.compact
+    def __call__(self) -> tuple[jax.Array, jax.Array]:
+        raw = self.variable("constants", "raw", jnp.ones, self.raw_size)
+        return raw.value, self.variable("constants", "features", jnp.ones, self.feature_size).value
+
+
+class GroupNetwork(Network):
+    """The encoder, Δ, and the reward and termination heads.
+
+    Attributes:
+        group: the space of the latents that users see.
+        space: the form of it that training works in.
+        encoder: rescaled observations (B, ...) to features (B, ...), which one layer maps to z.
+        preprocess: what observations go through before the encoder.
+        step: Δ.
+        actions: the data's actions.
+        heads: which of "reward" and "termination" to predict.
+        reads_rings: a circle that the observations trace is read off them, not learned.
+        precision: the type in which the encoder computes.
+        has_extent: each feature of a point has a constant unit, so that a map can be large.
+        map_size: the moves that its `Walls` can hold, or 0 for none.
+    """
+
+    group: LatentGroup
+    space: LatentGroup
+    encoder: nn.Module
+    preprocess: Preprocess
+    step: Step
+    actions: ActionFormat
+    heads: tuple[str, ...]
+    reads_rings: bool
+    precision: str
+    has_extent: bool = False
+    map_size: int = 0
+
+    def setup(self) -> None:
+        self.rescale_obs = Rescale()
+        self.rescale_action = Rescale()
+        self.readout = Readout()
+        self.extent = Extent(self.space.raw_size, self.space.feature_size)
+        self.walls = Walls(self.map_size)
+        self.to_raw = dense(self.space.raw_size, 0.3)
+        self.head = {name: MLP((32, 32), 1) for name in self.heads}
+
+    def encode(self, obs: jax.Array) -> jax.Array:
+        return self.space.coordinates(self.point(self.preprocess(obs)))
+
+    def hidden(self, obs: jax.Array) -> jax.Array:
+        return self._hidden(self.rescale_obs(self.preprocess(obs)), False)
+
+    def predict(self, z: jax.Array, action: jax.Array) -> jax.Array:
+        return self.moved(z, action)
+
+    def moved(self, z: jax.Array, action: jax.Array) -> jax.Array:
+        features = self.group.features(z)
+        landing = self.group.move(z, self.delta(features, action)[0])
+        if not self.map_size:
+            return landing
+        return jnp.where(self.walls(features, self.group.features(landing))[:, None], landing, z)
+
+    def outcome(self, z: jax.Array, action: jax.Array, name: str) -> jax.Array:
+        """The predicted reward, or the logit of termination, (B,)."""
+        # An episode ends because of where a move lands, whichever move that was.
+        inputs = self._in_units(self.group.features(self.moved(z, action)))
+        if name == "reward":
+            inputs = jnp.hstack(
+                [inputs, self._in_units(self.group.features(z)), self._action_vector(action)]
+            )
+        return self.head[name](inputs)[:, 0]
+
+    def point(
+        self, preprocessed: jax.Array, projection: jax.Array | float = 1.0, train: bool = False
+    ) -> jax.Array:
+        """Points of `space` from observations that are already preprocessed."""
+        x = self.rescale_obs(preprocessed)
+        raw = self.to_raw(self._hidden(x, train))
+        raw = raw * self.extent()[0] if self.has_extent else raw
+        return self.space.from_raw(self.readout(x, raw) if self.reads_rings else raw, projection)
+
+    @nn.nowrap
+    def training_points(
+        self,
+        variables: dict[str, Any],
+        preprocessed: jax.Array,
+        projection: jax.Array | float,
+        key: jax.Array,
+    ) -> tuple[jax.Array, dict[str, Any]]:
+        """`point` in training mode, and the statistics that the encoder has gathered."""
+        gathered = [name for name in variables if name not in ("params", "constants", "swept")]
+        rngs = {"params": key}  # which any stream that is not given falls back on
+        return self.apply(
+            variables, preprocessed, projection, True, method="point", rngs=rngs, mutable=gathered
+        )  # type: ignore[return-value]
+
+    def delta(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
+        step, moves = self.step(self._in_units(features), self._action_vector(action))
+        # A rate's step is that of the median duration, times this one's.
+        return step if self.actions.dt is None else step * action[:, -1:], moves
+
+    def __call__(self, obs: jax.Array, action: jax.Array) -> object:
+        z = self.encode(obs)
+        return self.predict(z, action), [self.outcome(z, action, name) for name in self.heads]
+
+    @nn.nowrap
+    def _hidden(self, x: jax.Array, train: bool) -> jax.Array:
+        features = own_encoders.features(self.encoder, x.astype(self.precision), train)
+        return features.astype(jnp.float32).reshape(len(x), -1)
+
+    def _in_units(self, features: jax.Array) -> jax.Array:
+        return features / self.extent()[1] if self.has_extent else features
+
+    def _action_vector(self, action: jax.Array) -> jax.Array:
+        if self.actions.is_discrete:
+            return jax.nn.one_hot(action, self.actions.width)
+        return self.rescale_action(action[:, : self.actions.width])

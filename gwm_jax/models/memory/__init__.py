@@ -1,1 +1,0 @@
-"""Networks that keep a belief, where one observation does not show the state."""

@@ -1,0 +1,1 @@
+"""Flax parts that the families share: layers and encoders."""
