@@ -65,9 +65,11 @@ class PoseGraph:
 
     @functools.cached_property
     def patch(self) -> np.ndarray:
-        """(S,) the nearest of some random states, along the edges."""
+        """(S,) the nearest of some random states, along the edges. Exact repeats are neighbours."""
+        is_far = self.is_pair & (self.change(self.frame) != 0)
+        lengths = dataclasses.replace(self, is_pair=is_far).lengths()
         seeds = np.random.default_rng(0).permutation(self.size)[:_PATCHES]
-        found = scipy.sparse.csgraph.dijkstra(self.lengths(), False, seeds, True, min_only=True)
+        found = scipy.sparse.csgraph.dijkstra(lengths, False, seeds, True, min_only=True)
         return np.unique(found[2], return_inverse=True)[1]
 
     @functools.cached_property

@@ -191,7 +191,8 @@ def test_a_pendulums_frames_give_its_angle_and_its_speed():
     def filmed(seed):
         tip, torques, states = swing(seed)
         pixel = np.linspace(-1.2, 1.2, 24) + 1j * np.linspace(-1.2, 1.2, 24)[:, None]
-        along = pixel / (tip @ [1, 1j])[:, None, None]
+        # As in a renderer, the rod ends on whole pixels, so that frames recur exactly.
+        along = pixel / (np.round(60 * tip) @ [1, 1j] / 60)[:, None, None]
         from_rod = np.abs(along - along.real.clip(0, 1))
         return (255 * np.clip(2 - 8 * from_rod, 0, 1)).astype(np.uint8), torques, states
 
