@@ -27,6 +27,8 @@ _MOST_CENTRES = 256
 _STATES_A_CENTRE = 8
 _HELD_OUT = 5  # one stretch in so many
 _CAUCHY = 10.0  # the kernel's width, in mean errors
+_HARMONICS = 2  # of the angle, in the length of a step
+_SLOWEST = 0.2  # the least such length, over the mean
 _RIDGE = 1e-6
 _NUDGE = 1e-5
 
@@ -51,7 +53,27 @@ def refined(scorer: Scorer, rough: Candidate) -> Candidate:
     found = dataclasses.replace(rough, poses=found.poses[is_like], gains=found.gains)
     for _ in range(_ROUNDS):
         found = _improved(graph, found, metric, found.is_placed, deviation)
-    return found
+    return found if _has_actions(graph) else _with_even_steps(graph, found)
+
+
+def _has_actions(graph: PoseGraph) -> bool:
+    return bool(np.ptp(graph.action[graph.is_move], axis=0).any())
+
+
+def _with_even_steps(graph: PoseGraph, ring: Candidate) -> Candidate:
+    """With no action to measure a circle by, take the angle whose steps are as long all round."""
+    angle, grid = ring.poses[:, 0], np.linspace(-np.pi, np.pi, 361)
+
+    def waves(x: np.ndarray) -> np.ndarray:
+        return np.exp(1j * x[:, None] * np.arange(_HARMONICS + 1)).view(float)
+
+    for _ in range(_ROUNDS):
+        turn = np.angle(np.exp(1j * graph.change(angle)))[graph.is_move]
+        middle, sizes = angle[graph.source[graph.is_move]] + turn / 2, np.abs(turn)
+        usual = waves(grid) @ np.linalg.lstsq(waves(middle), sizes)[0]
+        way = np.cumsum(1 / np.maximum(usual, _SLOWEST * sizes.mean() + 1e-30))
+        angle = np.interp(angle, grid, 2 * np.pi * way / way[-1] - np.pi)
+    return dataclasses.replace(ring, poses=angle[:, None])
 
 
 def _improved(
@@ -69,10 +91,12 @@ def _improved(
     ends, is_sure = (graph.source[moves], graph.target[moves]), np.ones(len(moves), bool)
     edges = solver.joined(Edges(*ends, algebra.identity(len(moves)), whitening, is_sure), fixes)
     # The next decoder will follow any smooth warp of the map, so the fixes must not resist one.
+    # With no actions, though, a warp would only shrink the steps where the log dwells.
     warps = decoder.basis(found.poses[is_seen])
     warps = warps - warps.mean(axis=0)
     sizes, axes = np.linalg.eigh(warps.T @ warps)
-    warps = warps @ (axes / np.sqrt(sizes.clip(1e-30) / len(warps)))[:, sizes > _WARP * sizes[-1]]
+    is_free = (sizes > _WARP * sizes[-1]) & _has_actions(graph)
+    warps = warps @ (axes / np.sqrt(sizes.clip(1e-30) / len(warps)))[:, is_free]
     count = warps.shape[1]
     free = algebra.ungauged(found.gains) if found.has_body else np.eye(found.gains.size)
     gains = solver.Gains(

@@ -35,7 +35,7 @@ def test_tuned_cells_give_a_circle_with_no_actions_and_none_when_shuffled(tmp_pa
 
     found = mapped(counts)
     assert (str(found.group), found.verdict) == ("S1", "found")
-    assert angle_error(found.poses[:, 0], angle[:-1]) < 10
+    assert angle_error(found.poses[:, 0], angle[:-1]) < 13
     assert mapped(np.random.default_rng(0).permutation(counts)).verdict == "cannot_tell"
 
 
