@@ -11,7 +11,7 @@ import gwm_jax as gwm
 # pdoc reads a module's dictionary, and these names load on first use.
 vars(gwm).update({name: getattr(gwm, name) for name in gwm.__all__})
 
-modules = gwm, gwm.groups, gwm.methods, gwm.control
+modules = gwm, gwm.groups, gwm.methods, gwm.control, gwm.nets
 public = (getattr(module, name) for module in modules for name in module.__all__)
 for cls in filter(inspect.isclass, public):
     for _, member in inspect.getmembers(cls, lambda x: callable(x) or isinstance(x, property)):

@@ -36,6 +36,8 @@ NAMES = (
     "published",
     "worth",
     "peer",
+    "learner",
+    "auxiliary_loss",
     "whole_jobs",
     "size",
 )

@@ -1,13 +1,16 @@
 """What every experiment shares: its flags, its runs and its tables."""
 
 import fnmatch
+import functools
 import json
+import math
 import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from absl import app, flags
 
@@ -68,6 +71,20 @@ def trained(folder: Path, world: gwm.World | gwm.Transitions, **options: Any) ->
     """The metrics of a run, of 8 seeds unless `options` say otherwise."""
     options = {"seeds": 8} | options | ({"seeds": 2, "steps": 5} if QUICK.value else {})
     return gwm.train(world, out=folder, progress=True, **options).metrics
+
+
+def over_seeds(function: Callable[[jax.Array], Any], seeds: int) -> Any:
+    """`function` of each seed's key, vmapped, with an equal share of the seeds on each device."""
+    return jax.device_get(_spread(function, seeds)(jax.random.split(jax.random.key(0), seeds)))
+
+
+@functools.lru_cache(maxsize=1)
+def _spread(function: Callable[[jax.Array], Any], seeds: int) -> Callable[[jax.Array], Any]:
+    mesh = jax.sharding.Mesh(jax.devices()[: math.gcd(seeds, jax.device_count())], "seeds")
+    each = jax.P("seeds")
+    return jax.jit(
+        jax.shard_map(jax.vmap(function), mesh=mesh, in_specs=each, out_specs=each, check_vma=False)
+    )
 
 
 def cached_log(path: Path, collect: Callable[[], gwm.Transitions]) -> gwm.Transitions:

@@ -7,17 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gwm_jax import control, groups, losses, mapping, methods, metrics
+    from gwm_jax import control, groups, jax_envs, losses, mapping, methods, metrics, nets
     from gwm_jax.control.planning import planner
     from gwm_jax.data import Transitions, load_data, save_data
     from gwm_jax.envs import World
     from gwm_jax.errors import InputError
     from gwm_jax.evaluation.nearest import nearest_frames
     from gwm_jax.mapping.discover import build_map, discover
+    from gwm_jax.methods.group.learner import learner
     from gwm_jax.models.belief import Belief
     from gwm_jax.models.world_model import WorldModel
     from gwm_jax.runs.agents import run_agent
     from gwm_jax.runs.progress import Progress
+    from gwm_jax.runs.saving import save
     from gwm_jax.runs.stored import Run, encode, evaluate, load
     from gwm_jax.runs.train import train
 
@@ -35,6 +37,8 @@ __all__ = [
     "encode",
     "evaluate",
     "groups",
+    "jax_envs",
+    "learner",
     "load",
     "load_data",
     "losses",
@@ -42,8 +46,10 @@ __all__ = [
     "methods",
     "metrics",
     "nearest_frames",
+    "nets",
     "planner",
     "run_agent",
+    "save",
     "save_data",
     "train",
 ]
@@ -60,11 +66,13 @@ _HOMES = {
     "discover": "mapping.discover",
     "encode": "runs.stored",
     "evaluate": "runs.stored",
+    "learner": "methods.group.learner",
     "load": "runs.stored",
     "load_data": "data",
     "nearest_frames": "evaluation.nearest",
     "planner": "control.planning",
     "run_agent": "runs.agents",
+    "save": "runs.saving",
     "save_data": "data",
     "train": "runs.train",
 }

@@ -57,6 +57,7 @@ TABLE = {
     "steps": Setting("method.steps", int),
     "holdout": Setting("holdout.share", float),
     "shared_split": Setting("holdout.is_shared", bool),
+    "trained_rows": Setting("holdout.trained_rows", int),
     "split": Setting("holdout.kind", str, ("auto", "pairs", "episodes", "time", "tail", "scenes")),
     "actions": Setting("actions", str, ("auto", "discrete", "continuous")),
     "stack": Setting("stack", int),
@@ -127,6 +128,7 @@ TABLE = {
 _SHARES = {"holdout", "lift", "transition_ramp", "warmup", "momentum"}
 _MAY_BE_ZERO = _SHARES | {
     "first_seed",
+    "trained_rows",
     "online_rounds",
     "online_warmup",
     "map_size",

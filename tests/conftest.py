@@ -15,6 +15,11 @@ BRIEF = (
     *("groups/", "losses/", "metrics/", "models/", "training/", "report/", "test_docstrings"),
     *("runs/test_train", "runs/test_own_parts", "runs/test_scale", "runs/test_own_data"),
     "runs/test_families",
+    *(
+        "envs/test_jax_envs",
+        "runs/test_learner.py::test_it_lowers",
+        "runs/test_learner.py::test_it_takes",
+    ),
     *("runs/test_objects.py::test_each_model", "control/test_cost_to_go", "cli/", "test_wheel"),
 )
 # These start first, or one would end the run alone.

@@ -17,6 +17,7 @@ def test_the_reference_names_every_setting_and_public_name():
     text = (ROOT / "docs" / "reference.md").read_text()
     names = [*TABLE, *gwm.__all__, *gwm.methods.__all__, *gwm.control.__all__]
     names += gwm.groups.__all__ + gwm.losses.__all__ + gwm.metrics.__all__
+    names += gwm.nets.__all__ + gwm.jax_envs.__all__
     assert [n for n in names if f"`{n}`" not in text and f"--{n}" not in text] == []
 
 
@@ -33,7 +34,7 @@ def test_links_lead_to_files_and_headings():
 @pytest.mark.slow
 def test_the_api_reference_has_every_public_name_and_no_internal_one(tmp_path):
     subprocess.run([sys.executable, ROOT / "docs" / "api.py", tmp_path], check=True)
-    for module in (gwm, gwm.groups, gwm.losses, gwm.metrics, gwm.methods, gwm.control):
+    for module in (gwm, gwm.groups, gwm.losses, gwm.metrics, gwm.methods, gwm.control, gwm.nets):
         page = (tmp_path / f"{module.__name__.replace('.', '/')}.html").read_text()
         names = [n for n in module.__all__ if not isinstance(getattr(module, n), type(gwm))]
         assert [name for name in names if f'<section id="{name}">' not in page] == []

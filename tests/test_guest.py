@@ -15,7 +15,17 @@ from gwm_jax.methods import _FAMILIES, BUILT_IN
 # A package may import only those before it.
 ORDER = [
     *("errors", "files", "progress", "threads", "settings", "groups", "losses", "metrics", "data"),
-    *("envs", "blocks", "mapping", "nets", "models", "training", "evaluation", "control"),
+    *(
+        "envs",
+        "jax_envs",
+        "blocks",
+        "mapping",
+        "nets",
+        "models",
+        "training",
+        "evaluation",
+        "control",
+    ),
     *("report", "methods", "runs", "cli"),
 ]
 ONLY = {"groups": set(), "losses": {"groups"}, "metrics": {"groups"}}

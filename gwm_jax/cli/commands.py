@@ -107,19 +107,20 @@ def _data(values: flags.FlagValues) -> "gwm.Transitions":
     columns: dict[str, list[str]] = {}
     for role, names in _assignments("columns", _split_at_names(values.columns)):
         columns.setdefault(role.strip().lower(), []).extend(names.split(","))
-    if "run" in values:
-        columns = _columns_of_run(values) | columns
+    for flag in ("run", "start"):
+        if flag in values and values[flag].value:
+            columns = _columns_of_run(values, Path(values[flag].value)) | columns
     assume = dict(_assignments("assume", _split_at_names(values.assume)))
     return gwm.load_data(values.data, keys=values["keys"].value, columns=columns, assume=assume)
 
 
-def _columns_of_run(values: flags.FlagValues) -> dict[str, list[str]]:
+def _columns_of_run(values: flags.FlagValues, run: Path) -> dict[str, list[str]]:
     """Those that the run was trained on, if the data has them too."""
     from gwm_jax.data.files import column_names
     from gwm_jax.data.layouts.steps import NO_ACTION
     from gwm_jax.runs.folder import Record
 
-    record = Record.read(Path(values.run))
+    record = Record.read(run)
     known = {"obs": record.observations.columns, "action": record.actions.columns}
     has = column_names(Path(values.data)) if any(known.values()) else set()
     found = {role: list(own) for role, own in known.items() if own and set(own) <= has}
@@ -166,6 +167,7 @@ _TRAIN_FLAGS = {
         "split": "Hold out whole pairs, episodes, time or scenes (default: inferred).",
         "actions": "discrete or continuous (default: inferred).",
         "memory": "on, off or auto (default): a belief, for hidden speeds or views that recur.",
+        "start": "A run or a saved model to go on from, with more steps or on new data.",
     },
     "integer": {
         "seeds": "How many seeds, each with its own split (default 1).",

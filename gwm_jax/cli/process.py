@@ -13,6 +13,7 @@ from gwm_jax.files import cache_folder
 from gwm_jax.threads import cores
 
 _BETWEEN_COLLECTIONS = 100_000  # new objects. Importing and tracing make many, and little garbage.
+_THIS_MACHINE = ("localhost", "127.0.0.1", "[::1]")
 
 
 def configure_jax() -> None:
@@ -40,7 +41,12 @@ def join_hosts(coordinator: str | None, processes: int | None, number: int | Non
         return
     if not coordinator or processes is None or number is None or not 0 <= number < processes:
         raise InputError("Give --coordinator=HOST:PORT, --processes=N and a --process below N.")
-    jax.distributed.initialize(coordinator, processes, number, coordinator_bind_address=coordinator)
+    # On one machine, each would otherwise claim every GPU, and most of its memory.
+    is_local = coordinator.rpartition(":")[0] in _THIS_MACHINE
+    own = [number] if is_local and "JAX_LOCAL_DEVICE_IDS" not in os.environ else None
+    jax.distributed.initialize(
+        coordinator, processes, number, own, coordinator_bind_address=coordinator
+    )
 
 
 def configure_output() -> None:

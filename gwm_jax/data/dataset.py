@@ -117,11 +117,6 @@ def index(
         continues[:-1] &= data.episode[:-1] == data.episode[1:]
     if data.terminal is not None:
         continues &= ~data.terminal
-    fingerprint = hashlib.sha256(digests[source].tobytes() + digests[target].tobytes())
-    for column in (data.action, data.reward, data.terminal, data.episode, data.scene):
-        fingerprint.update(b"-" if column is None else column.astype(np.float64).tobytes())
-    if actions.dt and data.dt is not None and np.ptp(data.dt):
-        fingerprint.update(data.dt.astype(np.float64).tobytes())
     return Dataset(
         frames=data.frames,
         source=source.astype(np.int32),
@@ -134,9 +129,26 @@ def index(
         scene=data.scene,
         observations=observations or ObservationFormat.infer(data),
         actions=actions,
-        fingerprint=fingerprint.hexdigest()[:16],
+        fingerprint=fingerprint(data, actions, digests=digests),
         states_recur=states_recur(source, target, data.frames.shape[0]),
     )
+
+
+def fingerprint(
+    data: Transitions,
+    actions: ActionFormat,
+    rows: int | None = None,
+    digests: np.ndarray | None = None,
+) -> str:
+    """Of the first so many `rows`, or all. It is the same in either layout."""
+    digests = _digests(data.frames) if digests is None else digests
+    ends = (digests[each[:rows]].tobytes() for each in (data.obs_index, data.next_index))
+    digest = hashlib.sha256(b"".join(ends))
+    for column in (data.action, data.reward, data.terminal, data.episode, data.scene):
+        digest.update(b"-" if column is None else column[:rows].astype(np.float64).tobytes())
+    if actions.dt and data.dt is not None and np.ptp(data.dt[:rows]):
+        digest.update(data.dt[:rows].astype(np.float64).tobytes())
+    return digest.hexdigest()[:16]
 
 
 def states_recur(source: np.ndarray, target: np.ndarray, size: int) -> bool:

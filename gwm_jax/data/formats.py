@@ -122,6 +122,10 @@ class ObservationFormat:
         """(H, W, C)."""
         return (*self.shape[1:], self.shape[0]) if self.channels_first else (*self.shape, 1)[:3]
 
+    @property
+    def canonical_shape(self) -> tuple[int, ...]:
+        return self.image_shape if self.is_image else (self.size,)
+
     def canonical(self, obs: Any) -> Any:
         """A batch (B, *shape) as images (B, H, W, C) or vectors (B, D). Takes JAX arrays too."""
         return self.arranged(self.centred(obs))

@@ -6,8 +6,11 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from gwm_jax.data import checks, files, layouts, roles
 from gwm_jax.data.checks.assumptions import Assumptions
+from gwm_jax.data.files.stored import Contents, Stored
 from gwm_jax.data.layouts import frame_table, stable_worldmodel
 from gwm_jax.data.log import Log
 from gwm_jax.data.transitions import Reading, Transitions
@@ -55,6 +58,17 @@ def load_data(
         holds = textwrap.shorten(", ".join(held), 300, placeholder=" ...")
         raise InputError(f"{path} (which holds {holds}): {error}") from error
     return _announced(data)
+
+
+def from_arrays(
+    arrays: Mapping[str, np.ndarray],
+    columns: Mapping[str, str | Sequence[str]] | None,
+    assume: Mapping[str, str | int] | None,
+) -> Transitions:
+    """`load_data`, of arrays in memory."""
+    contents = Contents([{name: Stored.of(name, array) for name, array in arrays.items()}])
+    log = layouts.interpret(contents, roles.choose(None, columns))
+    return _announced(checks.mend(log, Assumptions.of(assume or {})).transitions())
 
 
 def checked(data: Transitions, source: str) -> Transitions:

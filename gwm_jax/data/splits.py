@@ -45,12 +45,24 @@ class Holdout:
     share: float = 0.1
     kind: str = "auto"
     is_shared: bool = False
+    trained_rows: int = 0  # at the log's start, which an earlier model has learned from
 
     def splits(
         self, data: Dataset, seeds: Sequence[int], shares: Sequence[float], **options: bool
     ) -> list[Split]:
         """The split of each of a run's seeds, with its own share."""
-        draw = functools.cache(functools.partial(draw_split, data, self.kind, **options))
+
+        @functools.cache
+        def draw(share: float, seed: int) -> Split:
+            split = draw_split(data, self.kind, share, seed, **options)
+            if not self.trained_rows:
+                return split
+            seen = np.arange(self.trained_rows)
+            is_seen = _have_copies(data, split.test, seen)
+            return split._replace(
+                train=np.union1d(split.train, split.test[is_seen]), test=split.test[~is_seen]
+            )
+
         pairs = zip(seeds, shares, strict=True)
         return [draw(share, seeds[0] if self.is_shared else seed) for seed, share in pairs]
 

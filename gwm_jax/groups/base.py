@@ -1,6 +1,7 @@
 """The interfaces that every group and every latent space implements."""
 
 import abc
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
@@ -106,7 +107,8 @@ class LatentGroup(Group):
                 return self.difference(self.exp(step), wanted)
 
             slope = jax.lax.stop_gradient(jax.jacfwd(miss)(step))
-            return -jnp.linalg.solve(slope.T @ slope, slope.T @ miss(step))
+            project = functools.partial(jnp.matmul, slope.T, precision="highest")
+            return -jnp.linalg.solve(project(slope), project(miss(step)))
 
         def of_one(wanted: jax.Array) -> jax.Array:
             def advance(state: Any) -> tuple[jax.Array, jax.Array, jax.Array]:

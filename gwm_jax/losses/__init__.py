@@ -3,9 +3,11 @@
 from gwm_jax.losses.contrastive import entropy, hinge, infonce
 from gwm_jax.losses.objective import Latents, Term, standard_terms, weighted_sum
 from gwm_jax.losses.pointwise import (
+    anchor,
     binding,
     disentanglement,
     mask_step,
+    reconstruction,
     reward,
     termination,
     transition,
@@ -15,12 +17,14 @@ from gwm_jax.losses.pointwise import (
 __all__ = [
     "Latents",
     "Term",
+    "anchor",
     "binding",
     "disentanglement",
     "entropy",
     "hinge",
     "infonce",
     "mask_step",
+    "reconstruction",
     "reward",
     "standard_terms",
     "termination",

@@ -24,6 +24,7 @@ class Latents(NamedTuple):
     terminal: tuple[jax.Array, jax.Array] | None = None  # (B,) logits, (B,) observed
     rollout: tuple[jax.Array, jax.Array] | None = None  # (R, size) end points: predicted, true
     negative: jax.Array | None = None  # (B, size) other states, to keep away from z
+    reconstruction: tuple[jax.Array, jax.Array] | None = None  # (B, ...) decoded from z, observed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +66,7 @@ def standard_terms(
     """The built-in terms that `weights` names.
 
     The names are infonce, rollout (InfoNCE at the end of several steps), transition, entropy,
-    hinge, volume, disentanglement, reward and termination.
+    hinge, volume, disentanglement, reconstruction, reward and termination.
 
     Raises:
         ValueError: for any other name.
@@ -97,6 +98,9 @@ def standard_terms(
         "volume": lambda g, x: pointwise.volume(g, x.z, x.z_next, radius=volume_radius),
         "disentanglement": lambda g, x: pointwise.disentanglement(
             _needed(x.step, "step"), _needed(x.moves, "moves")
+        ),
+        "reconstruction": lambda g, x: pointwise.reconstruction(
+            *_needed(x.reconstruction, "reconstruction")
         ),
         "reward": lambda g, x: pointwise.reward(*_needed(x.reward, "reward")),
         "termination": lambda g, x: pointwise.termination(*_needed(x.terminal, "terminal")),

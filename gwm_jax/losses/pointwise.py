@@ -7,8 +7,12 @@ import chex
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 from gwm_jax.groups import LatentGroup, Metric
+
+_ROBUST_POWER = 0.8  # of a squared distance
+_ROBUST_NEAR = 0.05  # below this distance, a robust error is a square too
 
 
 def transition(
@@ -67,6 +71,42 @@ def mask_step(step: jax.Array, moves: jax.Array) -> jax.Array:
         [5.0, 0.0]
     """
     return jnp.where(moves, step, 0.0)
+
+
+def anchor(
+    group: LatentGroup, z: jax.Array, place: jax.Array, *, robust: ArrayLike = True
+) -> jax.Array:
+    """Holds points (..., size) to their places on a map: d², or (d² + 0.05²)^0.8 if `robust`.
+
+    For an encoder that outputs points of `group.embedded()`, a `Map`'s places are
+    `group.embedded().exp(group.log(found.poses))`.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import groups, losses
+        >>> float(losses.anchor(groups.Euclidean(1), jnp.ones(1), jnp.array([4.0]), robust=False))
+        9.0
+    """
+    squares = group.distance(z, place, "squared")
+    gentle = jnp.exp(_ROBUST_POWER * jnp.log(squares + _ROBUST_NEAR**2))  # a power is slow
+    return jnp.where(robust, gentle, squares)
+
+
+def reconstruction(decoded: jax.Array, observed: jax.Array) -> jax.Array:
+    """Each row's squared error (B,), over the variance of the batch's observations (B, ...).
+
+    Its mean is the share of the observations that the latent has lost: near 0 for a latent that
+    tells all states apart, and large for one that is wound twice or folded.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from gwm_jax import losses
+        >>> print(f"{losses.reconstruction(jnp.ones((2, 1)), jnp.array([[0], [2]])).mean():.2f}")
+        1.00
+    """
+    chex.assert_equal_shape([decoded, observed])
+    errors = jnp.square(decoded - observed).reshape(len(observed), -1).sum(axis=1)
+    return errors / (jnp.var(observed, axis=0).sum() + 1e-6)
 
 
 def reward(predicted: jax.Array, observed: jax.Array) -> jax.Array:

@@ -189,6 +189,8 @@ class _Judge:
             steps, actions = found.gains[:, found.lines], self.table.actions
             doubt = open_axis(steps, self.is_blocked, actions)
             return dataclasses.replace(found, doubt=doubt, is_partial=bool(doubt))
+        if found.is_flat and found.score <= 0 and not self._is_exact(found):
+            return dataclasses.replace(found, doubt=found.doubt or _NOTHING)
         if found.doubt or found.is_flat or self._is_exact(found):
             return found
         for name, rival in self._rivals(found):

@@ -17,6 +17,7 @@ from gwm_jax.groups import LatentGroup, parse
 from gwm_jax.methods.survey import Choice, Prepared, Survey
 from gwm_jax.models.network import Network
 from gwm_jax.settings import Flat
+from gwm_jax.training.phase import Variables
 from gwm_jax.training.problem import Problem, Training
 
 if TYPE_CHECKING:
@@ -90,6 +91,12 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def training(self, network: Network, problem: Problem) -> Training:
         """The initial variables and the phases. They must read only `problem.train`'s rows."""
+
+    def continued(self, network: Network, problem: Problem, start: Variables) -> Training:
+        """`training` from each member's variables in a `start`: by default, from "main" on."""
+        phases = list(self.training(network, problem).phases)
+        names = [phase.name for phase in phases]
+        return Training(start, phases[names.index("main") if "main" in names else -1 :])
 
     def planner(self) -> Planner:
         """What `gwm.planner` uses for this method's models."""

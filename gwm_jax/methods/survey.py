@@ -17,6 +17,7 @@ from gwm_jax.groups import LatentGroup
 from gwm_jax.mapping import choice, hidden_speed, slips
 from gwm_jax.mapping.candidate import is_planar
 from gwm_jax.mapping.choice import Mapped
+from gwm_jax.models.world_model import WorldModel
 from gwm_jax.nets.encoders import Preprocess
 from gwm_jax.settings import Flat
 from gwm_jax.training.members import Members
@@ -59,6 +60,7 @@ class Survey:
         data: all the transitions, held-out ones included.
         chosen: the settings that the user gave. In a resumed run, that is every setting.
         recorded: in a resumed run, the `Prepared.metrics` that it stored. Else None.
+        start: the first model that the run goes on from, if any. Its settings then stand.
     """
 
     data: Dataset
@@ -67,6 +69,7 @@ class Survey:
     holdout: Holdout
     is_online: bool
     recorded: Metrics | None = None
+    start: WorldModel | None = None
     # Methods that are tried in turn share these, so nothing is solved twice.
     _results: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
 

@@ -1,5 +1,6 @@
 """A trained model, as users hold it."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping
@@ -16,6 +17,19 @@ from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
 from gwm_jax.models.belief import Belief
 from gwm_jax.models.network import Latent, Network
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """How a model was trained, so that it can be saved and trained on.
+
+    All compare as equal, so that models of any seeds and runs stack, and share compiled code.
+    """
+
+    method: Any = dataclasses.field(compare=False)  # with any parts of the user's own
+    split: Mapping[str, Any] = dataclasses.field(compare=False, default_factory=dict)  # settings
+    data: str = dataclasses.field(compare=False, default="")  # the fingerprint of its log
+    rows: int = dataclasses.field(compare=False, default=0)  # and its length
 
 
 @flax.struct.dataclass
@@ -39,6 +53,7 @@ class WorldModel:
     observations: ObservationFormat = flax.struct.field(pytree_node=False)
     actions: ActionFormat = flax.struct.field(pytree_node=False)
     planner: Any = flax.struct.field(pytree_node=False, default=None)  # its method's
+    origin: Origin | None = flax.struct.field(pytree_node=False, default=None)
 
     @property
     def group(self) -> Any:

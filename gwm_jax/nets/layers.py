@@ -19,7 +19,13 @@ def dense(width: int, gain: float = 1.0, name: str | None = None) -> nn.Dense:
 
 
 def _dot(x: jax.Array, weights: jax.Array, *_: Any, **__: Any) -> jax.Array:
-    return _small_product(x, weights) if x.ndim == 2 and x.size <= _SMALL else x @ weights
+    is_small = x.ndim == 2 and x.size <= _SMALL and jax.default_backend() == "cpu"
+    return _small_product(x, weights) if is_small else x @ weights
+
+
+def exact_product(x: jax.Array, weights: jax.Array) -> jax.Array:
+    """`x @ weights` with no rounding of the operands, which an accelerator does by default."""
+    return jnp.matmul(x, weights, precision="highest")
 
 
 @jax.custom_jvp

@@ -55,7 +55,20 @@ def as_linen(encoder: Any) -> nn.Module:
         raise InputError(
             f"encoder is {encoder!r}; give a name, a Flax module's instance or a function."
         )
-    return _FromNNX(_Snapshot.of(encoder)) if is_nnx(encoder) else encoder
+    return _FromNNX(_Snapshot.of(encoder)) if is_nnx(encoder) else _without_lists(encoder)
+
+
+def _without_lists(value: Any) -> Any:
+    """A module is a static argument of jit, which cannot hash the list in an `nn.Sequential`."""
+    if type(value) in (list, tuple):
+        return tuple(map(_without_lists, value))
+    if not isinstance(value, nn.Module):
+        return value
+    held = {
+        field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init
+    }
+    lists = {name: _without_lists(x) for name, x in held.items() if isinstance(x, list)}
+    return value.clone(**lists) if lists else value
 
 
 def features(encoder: Callable[..., jax.Array], x: jax.Array, train: bool) -> jax.Array:

@@ -16,6 +16,7 @@ from gwm_jax.runs import migration
 from gwm_jax.settings import Flat
 
 FORMAT_VERSION = 3
+SAVED = "saved.json"  # in place of metrics.json, in a folder that `gwm.save` wrote
 _LOCK = ".lock"
 
 
@@ -32,6 +33,8 @@ class Record:
     data: str  # a fingerprint
     plugins: Mapping[str, str]  # the user's own parts, by description
     code: Mapping[str, str]  # and by fingerprint
+    rows: int = 0  # of the data
+    start: str = ""  # a fingerprint of the weights that it went on from
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> dict[str, Any]:
@@ -55,7 +58,7 @@ class Record:
             theirs[name] = (
                 "auto" if asked[name] == "auto" and name != "latent" else there.config.get(name)
             )
-        found = _differences(ours, theirs)
+        found = _differences(ours, theirs) + ["the start differs"] * (self.start != there.start)
         for name in {**self.plugins, **there.plugins}:
             if self.code.get(name) != there.code.get(name):
                 is_in_both = name in self.plugins and name in there.plugins
@@ -182,6 +185,8 @@ def check(folder: Path, record: Record | ControlRecord) -> None:
 
 def _holds_run(folder: Path) -> bool:
     """Refuses one that holds something else."""
+    if (folder / SAVED).exists():
+        raise InputError(f"{folder} holds a saved model. Give it as --start, and a new --out.")
     if (folder / "config.json").exists():
         return True
     if folder.exists() and not folder.is_dir():

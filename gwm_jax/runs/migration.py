@@ -62,10 +62,20 @@ def encoder(given: Any, version: int) -> Any:
 
 
 def weights(run: Path, version: int, config: Flat) -> tuple[Variables, Flat]:
-    """Each seed's variables, and the settings that were stored with them.
+    """Each seed's variables, and the settings that were stored with them."""
+    variables, of = _stored_weights(run, version, config)
+    if config["model"] in ("group", "flat"):  # what it had fitted was among its constants
+        constants, params = variables["constants"], variables["params"]
+        constants["limits"] = constants.pop("step")
+        params["gains"] = constants["limits"].pop("start")
+        params |= {
+            name: constants.pop(name) for name in ("readout", "chances") if name in constants
+        }
+    return variables, of
 
-    An unfinished run has those of its last sound checkpoint, from each seed's first restart.
-    """
+
+def _stored_weights(run: Path, version: int, config: Flat) -> tuple[Variables, Flat]:
+    """An unfinished run has those of its last sound checkpoint, from each seed's first restart."""
     if (run / "model").exists():
         stored = tree(run / "model", version)
         if version == 1:

@@ -12,7 +12,7 @@ from gwm_jax.losses import Term
 from gwm_jax.methods import Method
 from gwm_jax.nets import own_encoders
 from gwm_jax.runs.fingerprint import fingerprint
-from gwm_jax.settings import Flat
+from gwm_jax.settings import Flat, has_path, value_at
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +51,19 @@ class OwnParts:
             None if isinstance(encoder, str) else encoder,
             {name: term for name, term in (losses or {}).items() if isinstance(term, Term)},
         ), chosen
+
+    @classmethod
+    def of(cls, method: Method) -> Self:
+        """Those that a method has been given."""
+        latent, encoder, terms = (
+            value_at(method, path) if has_path(method, path) else None
+            for path in ("latent", "encoder.own", "objective.own")
+        )
+        is_own_group = isinstance(latent, groups.LatentGroup) and not _is_built_in(latent)
+        is_own = methods.name_of(method) is None
+        return cls(
+            method if is_own else None, latent if is_own_group else None, encoder, terms or {}
+        )
 
     @staticmethod
     def spec(latent: object) -> str:

@@ -6,14 +6,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from gwm_jax import methods
+from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.splits import infer_kind
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.trained import Metrics
 from gwm_jax.methods import Choice, Method, Survey, Unsuited
+from gwm_jax.runs.fingerprint import fingerprint
 from gwm_jax.runs.folder import Record
 from gwm_jax.runs.own_parts import OwnParts
 from gwm_jax.runs.settings import Settings
+from gwm_jax.runs.start import Start
 from gwm_jax.settings import Flat
 from gwm_jax.training.devices import Placement
 
@@ -54,7 +57,7 @@ def decide(method: Method | None, data: Dataset, chosen: Flat, own: OwnParts) ->
     if method is None:
         method, reason = _suiting(data)
         first.append(Choice({"model": methods.name_of(method)}, reason))
-    recipe = _with_defaults(method, data, chosen, first)
+    recipe = _with_defaults(method, data, chosen, own, first)
     recipe = recipe._replace(settings=recipe.settings.with_own(own))
     survey = _survey(recipe.settings, data, chosen)
     insists = chosen.get("memory") == "on" and not recipe.settings.has_own_memory
@@ -72,9 +75,49 @@ def decide(method: Method | None, data: Dataset, chosen: Flat, own: OwnParts) ->
     return recipe.prepared(survey)
 
 
-def recall(method: Method, data: Dataset, record: Record, own: OwnParts) -> Recipe:
+def going_on(
+    start: Start, given: Transitions, data: Dataset, chosen: Flat, own: OwnParts
+) -> Recipe:
+    """The start's settings, with those of the user's that leave its network as it is."""
+    earlier, holdout = Settings.of(start.method, {}), start.holdout(given, chosen)
+    was = earlier.flat()
+    for name in ("model", "latent", "preset", "memory"):
+        if chosen.get(name, "auto") not in ("auto", was.get(name)):
+            raise InputError(f"{name} is {chosen[name]!r}, but the start's is {was.get(name)!r}.")
+    asked = {name: x for name, x in chosen.items() if x != "auto" and name != "latent"}
+    if "losses" in was:
+        losses = was["losses"] | asked.get("losses", {})
+        asked["losses"] = {name: weight for name, weight in losses.items() if weight}
+    formats = data.observations, data.actions
+    network = fingerprint(start.method.network(*formats))
+    for name, value in asked.items():
+        if fingerprint(earlier.changed({name: value}).method.network(*formats)) != network:
+            raise InputError(f"{name}={value!r} would change the start's network. Leave it out.")
+    kind = asked.get("split", infer_kind(data))
+    reason = "What the start was trained on is not held out."
+    choices = [
+        Choice({"seeds": len(start.models), "stack": data.observations.stack}, "As in the start."),
+        *_of_data(data, kind),
+    ]
+    recipe = Recipe(earlier).choosing(choices)
+    recipe = recipe._replace(settings=recipe.settings.changed(asked).with_own(own))
+    recipe = recipe.choosing([Choice(holdout, reason)])
+    return _warm(recipe, data, start)
+
+
+def _warm(recipe: Recipe, data: Dataset, start: Start) -> Recipe:
+    survey = _survey(recipe.settings, data, recipe.settings.flat())
+    survey = dataclasses.replace(survey, start=start.models[0], recorded={})
+    return recipe._replace(findings=recipe.settings.method.prepare(survey).findings)
+
+
+def recall(
+    method: Method, data: Dataset, record: Record, own: OwnParts, start: Start | None
+) -> Recipe:
     """The recipe that a run has stored. Nothing is decided; only the findings are made again."""
     settings = Settings.of(method, record.config).with_own(own)
+    if start:
+        return _warm(Recipe(settings), data, start)
     survey = dataclasses.replace(_survey(settings, data, record.config), recorded=record.metrics)
     again = Recipe(settings).prepared(survey)
     for name, value in again.settings.flat().items():
@@ -96,16 +139,23 @@ def _suiting(data: Dataset) -> tuple[Method, str]:
     raise InputError(f"Name a model, with --model= one of {', '.join(methods.BUILT_IN)}.")
 
 
-def _with_defaults(method: Method, data: Dataset, chosen: Flat, first: list[Choice]) -> Recipe:
+def _of_data(data: Dataset, split: str) -> list[Choice]:
+    actions = "discrete" if data.actions.is_discrete else "continuous"
+    return [
+        Choice({"actions": actions}, "The values are of that kind."),
+        Choice({"split": split, "holdout": 0.1 if split == "pairs" else 0.2}, _NEW_ROWS[split]),
+    ]
+
+
+def _with_defaults(
+    method: Method, data: Dataset, chosen: Flat, own: OwnParts, first: list[Choice]
+) -> Recipe:
     """Each default that the user left open, and then the user's changes to the losses."""
-    asked, actions = Settings.of(method, chosen), data.actions.is_discrete
+    asked = Settings.of(method, chosen)
     kind = infer_kind(data) if asked.holdout.kind == "auto" else asked.holdout.kind
     defaults = [
-        Choice(
-            {"actions": "discrete" if actions else "continuous"}, "The values are of that kind."
-        ),
-        Choice({"split": kind, "holdout": 0.1 if kind == "pairs" else 0.2}, _NEW_ROWS[kind]),
-        *asked.method.defaults(data, chosen),
+        *_of_data(data, kind),
+        *asked.with_own(OwnParts(group=own.group)).method.defaults(data, chosen),
     ]
     fixed = {name for name, value in chosen.items() if value != "auto"} - {"losses"}
     recipe = Recipe(asked, first).choosing(
@@ -146,7 +196,7 @@ def _with_memory(plain: Recipe, survey: Survey, own: OwnParts) -> Recipe:
     if name not in methods.BUILT_IN or methods.name_of(plain.settings.method) is None:
         raise Unsuited("No model with memory can take this one's place.")
     first = [Choice({"model": name}, "It takes the place of the model without memory.")]
-    recipe = _with_defaults(methods.named(name), survey.data, survey.chosen, first)
+    recipe = _with_defaults(methods.named(name), survey.data, survey.chosen, own, first)
     settings = recipe.settings.changed({"memory": wish})
     # Whether it can take the user's own losses matters only if it turns out to be needed.
     recipe = recipe._replace(settings=settings.with_own(dataclasses.replace(own, terms={})))

@@ -12,6 +12,7 @@ from gwm_jax import methods
 from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset, index
 from gwm_jax.data.formats import ObservationFormat
+from gwm_jax.data.matching import matched
 from gwm_jax.data.stacking import stack_frames
 from gwm_jax.envs import World
 from gwm_jax.envs import world as worlds
@@ -25,8 +26,9 @@ from gwm_jax.runs import weights
 from gwm_jax.runs.folder import Record, check, resumable
 from gwm_jax.runs.online import Online
 from gwm_jax.runs.own_parts import OwnParts
-from gwm_jax.runs.recipe import decide, recall
+from gwm_jax.runs.recipe import decide, going_on, recall
 from gwm_jax.runs.settings import Settings, differences
+from gwm_jax.runs.start import Start
 from gwm_jax.settings import Flat, checked
 from gwm_jax.training.phase import Variables
 from gwm_jax.training.problem import Problem, Round, Training
@@ -43,6 +45,7 @@ class Setup:
     findings: Any  # those of `Method.prepare`
     at: Callable[[int], tuple[Transitions, Dataset]]  # the data in a round, as the model sees it
     capacity: int  # for the online loop, the most frames that it will collect
+    start: Start | None = None
 
     @functools.cached_property
     def network(self) -> Network:
@@ -63,10 +66,13 @@ class Setup:
         return Problem(*given, findings=self.findings)
 
     def training(self) -> Training:
-        return self.settings.method.training(self.network, self.problem)
+        method, members = self.settings.method, self.settings.members
+        if self.start:
+            return method.continued(self.network, self.problem, self.start.variables(members))
+        return method.training(self.network, self.problem)
 
     def models(self, stacked: Variables) -> list[WorldModel]:
-        return weights.models_of(self.settings.method, self.network, self.record, stacked)
+        return weights.models_of(self.settings, self.network, self.record, stacked)
 
     def trained(self, models: list[WorldModel]) -> Trained:
         """These models, one a seed, beside the last round's data."""
@@ -84,6 +90,7 @@ def prepare(
     *,
     progress: bool = False,
     folder: Path | None = None,
+    start: Start | None = None,
 ) -> Iterator[Setup]:
     """Collects the first data, and decides the recipe or reads it from a run in the `folder`.
 
@@ -93,14 +100,18 @@ def prepare(
         raise InputError(f"data is a {type(source).__name__}; pass gwm.load_data(path) or a World.")
     own, stored = own or OwnParts(), folder and resumable(folder)
     method, asked = _asked_for(request, own)
+    own = start.own_parts(own) if start else own
     identity: dict[str, Any] = {
         "request": asked,
         "plugins": own.descriptions(),
         "code": own.fingerprints(),
+        "start": start.fingerprint() if start else "",
     }
     if folder and stored:
         check(folder, dataclasses.replace(stored, **identity))
         method, chosen = own.method_of(stored.config["model"]), stored.config
+    elif start:
+        method, chosen = start.method, {**asked, "stack": start.models[0].observations.stack}
     else:
         method, chosen = _with_world(source, method, asked)
     online = Online(chosen.get("online_rounds", 0), chosen.get("online_warmup", Online.warmup))
@@ -109,21 +120,29 @@ def prepare(
     with _supply(source, online, progress) as (supply, capacity):
 
         def seen(round_: int) -> Transitions:
-            return stack_frames(
-                method.preprocess(supply(round_)) if method else supply(round_), stack
-            )
+            given = supply(round_)
+            if start:
+                given = matched(given, start.models[0].observations, start.models[0].actions)
+            return stack_frames(method.preprocess(given) if method else given, stack)
 
         first = seen(0)
         if folder and stored:
             data = _indexed_as_stored(first, folder, stored)
             recipe, record = (
-                recall(own.method_of(stored.config["model"]), data, stored, own),
+                recall(own.method_of(stored.config["model"]), data, stored, own, start),
                 stored,
             )
         else:
-            observations = dataclasses.replace(ObservationFormat.infer(first), stack=stack)
-            data = index(first, action_format(first, chosen.get("actions", "auto")), observations)
-            recipe = decide(method, data, chosen, own)
+            if start:
+                start.models[0].observations.require(first.frames, "the start")
+                data = index(first, start.models[0].actions, start.models[0].observations)
+                recipe = going_on(start, first, data, asked, own)
+            else:
+                observations = dataclasses.replace(ObservationFormat.infer(first), stack=stack)
+                data = index(
+                    first, action_format(first, chosen.get("actions", "auto")), observations
+                )
+                recipe = decide(method, data, chosen, own)
             record = Record(
                 config=recipe.settings.flat(),
                 recipe=[each._asdict() for each in recipe.choices],
@@ -131,6 +150,7 @@ def prepare(
                 observations=data.observations,
                 actions=data.actions,
                 data=data.fingerprint,
+                rows=len(data),
                 **identity,
             )
         recipe.settings.warn_of_unread(request, data.observations)
@@ -141,7 +161,7 @@ def prepare(
                 return first, data
             return (now := seen(round_)), index(now, data.actions, data.observations)
 
-        yield Setup(recipe.settings, record, recipe.findings, at, capacity)
+        yield Setup(recipe.settings, record, recipe.findings, at, capacity, start)
 
 
 def _asked_for(request: Flat, own: OwnParts) -> tuple[Method | None, Flat]:

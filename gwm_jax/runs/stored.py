@@ -92,7 +92,7 @@ def load(
         Circle(period=6.283185307179586)
     """
     stored = Stored.open(_folder(run), OwnParts(model, latent, encoder))
-    return weights.require_finite(_pick(stored.models, seed), Path(run), seed)
+    return weights.require_finite(_pick(stored.models, seed), _whose(run, seed))
 
 
 def evaluate(
@@ -121,10 +121,13 @@ def evaluate(
     """
     path = _folder(run)
     record = Record.read(path)
-    if not (path / "metrics.json").exists():
+    is_saved = (path / folder.SAVED).exists()
+    if not is_saved and not (path / "metrics.json").exists():
         raise weights.unfinished(path)
-    metrics = folder.read_json(path / "metrics.json")
+    metrics = folder.read_json(path / (folder.SAVED if is_saved else "metrics.json"))
     if data is None:
+        if is_saved:
+            raise InputError(f"{path} is a saved model, which has no scores. Give data too.")
         if (candidates, seed) != (None, None):
             raise InputError(
                 "Choosing candidates or a seed scores the run again, so give data too."
@@ -144,7 +147,7 @@ def evaluate(
     about: Metrics = {name: [metrics[name][number] for number in numbers] for name in names}
     for number, each, status in zip(numbers, models, about["status"], strict=True):
         if status != "diverged":  # which still counts, with the worst scores
-            weights.require_finite(each, path, number)
+            weights.require_finite(each, _whose(path, number))
     splits = [splits[number] for number in numbers]
     trained = Trained(models, about["seeds"], splits, split, settings.ranking, indexed, given)
     about = {
@@ -181,7 +184,7 @@ def encode(
         (14, 1)
     """
     stored = Stored.open(_folder(run), OwnParts(model, latent, encoder))
-    chosen = weights.require_finite(_pick(stored.models, seed), Path(run), seed)
+    chosen = weights.require_finite(_pick(stored.models, seed), _whose(run, seed))
     (data, indexed), rows = stored.read(data), np.arange(len(data))
     both = scoring.encode_frames(chosen, indexed, np.append(indexed.source, indexed.target))
     latents = {"z": scoring.take(both, rows), "next_z": scoring.take(both, len(data) + rows)}
@@ -214,7 +217,7 @@ class Stored(NamedTuple):
         settings = Settings.of(own.method_of(record.config["model"]), record.config).with_own(own)
         network = settings.method.network(record.observations, record.actions)
         stacked = weights.load(path, record, network, len(settings.members.seed_numbers))
-        return cls(record, settings, weights.models_of(settings.method, network, record, stacked))
+        return cls(record, settings, weights.models_of(settings, network, record, stacked))
 
     def read(self, data: Transitions) -> tuple[Transitions, Dataset]:
         """`data` as the run's models see it."""
@@ -246,6 +249,10 @@ def _folder(run: object) -> Path:
     if not isinstance(run, str | os.PathLike):
         raise InputError(f"run is a {type(run).__name__}; pass its folder, such as run.path.")
     return Path(run)
+
+
+def _whose(run: str | os.PathLike[str], seed: int) -> str:
+    return f"Seed {seed} of {Path(run, 'model')}"
 
 
 def _pick(models: list[WorldModel], seed: int) -> WorldModel:

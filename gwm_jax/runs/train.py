@@ -18,11 +18,13 @@ from gwm_jax.evaluation import novelty, selection
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.losses import Term
 from gwm_jax.methods import Method
+from gwm_jax.models.world_model import WorldModel
 from gwm_jax.nets.own_encoders import Own
 from gwm_jax.runs import folder, weights
 from gwm_jax.runs.own_parts import OwnParts
 from gwm_jax.runs.progress import Progress, summary_writer, tensorboard_writer
 from gwm_jax.runs.setup import Setup, prepare
+from gwm_jax.runs.start import Start
 from gwm_jax.runs.stored import PROFILE, Run, measure
 from gwm_jax.training.checkpoints import Checkpoints, Log
 from gwm_jax.training.devices import is_first_process
@@ -50,6 +52,7 @@ def train(
     losses: Mapping[str, float | Term] | None = None,
     sweep: Mapping[str, Collection[float]] | None = None,
     config: Mapping[str, Any] | None = None,
+    start: WorldModel | Run | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
     callback: Callable[[Progress], None] | None = None,
@@ -79,6 +82,8 @@ def train(
         sweep: values to try for learning_rate, temperature, holdout, "losses.NAME" and the like.
             Every combination gets every seed, in one compiled program. See `Run.table`.
         config: any other settings, by name; docs/reference.md lists them.
+        start: a model to go on from, or a run or its folder, each of whose seeds then goes on.
+            Its network and its latent's frame are kept, and its settings are the defaults.
         out: a folder for the run. The same call resumes it. Without it, nothing is written.
         progress: show progress bars, if standard error is a terminal.
         callback: called with a `Progress` after each chunk of updates, about 40 times a phase.
@@ -111,7 +116,8 @@ def train(
     writes = path if is_first_process() else None
     if tensorboard and summary_writer() and path is None:
         raise InputError("tensorboard writes into the run's folder, so give out= too.")
-    with prepare(data, chosen, own, progress=progress, folder=path) as setup:
+    earlier = None if start is None else Start.of(start, own)
+    with prepare(data, chosen, own, progress=progress, folder=path, start=earlier) as setup:
         _announce(data, setup)
         training, members = setup.training(), setup.settings.members
         with (

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from gwm_jax.errors import InputError
-from gwm_jax.methods import Method
 from gwm_jax.models.network import Network
-from gwm_jax.models.world_model import WorldModel, abstract
+from gwm_jax.models.world_model import Origin, WorldModel, abstract
 from gwm_jax.runs import migration
 from gwm_jax.runs.folder import FORMAT_VERSION, Record
+from gwm_jax.runs.settings import Settings
 from gwm_jax.training import trees
 from gwm_jax.training.members import of_member
 from gwm_jax.training.phase import Variables
@@ -69,20 +69,31 @@ def unfinished(run: Path) -> InputError:
     return InputError(f"{run} has not finished training. Run its command again to resume it.")
 
 
-def require_finite(model: WorldModel, run: Path, seed: int) -> WorldModel:
+def require_finite(model: WorldModel, whose: str) -> WorldModel:
     for name, leaf in trees.named_leaves(model.variables).items():
         if not np.isfinite(leaf).all():
             raise InputError(
-                f"Seed {seed} of {run / 'model'} has NaN or infinity in {name}, so it diverged or "
+                f"{whose} has NaN or infinity in {name}, so it diverged or "
                 "was damaged. Choose another seed, or train with a lower learning rate."
             )
     return model
 
 
 def models_of(
-    method: Method, network: Network, record: Record, stacked: Variables
+    settings: Settings, network: Network, record: Record, stacked: Variables
 ) -> list[WorldModel]:
-    """One model for each index of the variables' leading axis."""
-    parts = network, record.observations, record.actions, method.planner()
-    count = len(jax.tree.leaves(stacked)[0])
-    return [WorldModel(of_member(stacked, at), *parts) for at in range(count)]
+    """One model for each index of the variables' leading axis: each seed, or each member."""
+    members, holdout, count = settings.members, settings.holdout, len(jax.tree.leaves(stacked)[0])
+    parts, models = (network, record.observations, record.actions, settings.method.planner()), []
+    for at in range(count):
+        seed = at * len(members.swept) // count
+        split = {
+            "first_seed": members.seed_numbers[0 if holdout.is_shared else seed],
+            "split": holdout.kind,
+            "holdout": members.swept[seed].get("holdout", holdout.share),
+            "shared_split": holdout.is_shared,
+            "trained_rows": holdout.trained_rows,
+        }
+        origin = Origin(settings.method, split, record.data, record.rows)
+        models.append(WorldModel(of_member(stacked, at), *parts, origin))
+    return models

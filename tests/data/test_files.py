@@ -37,7 +37,7 @@ def test_saving_never_overwrites(tmp_path, lattice):
         (lambda a: a.update(next_obs=a["obs"][:, :2]), "store both alike"),
         (lambda a: a.pop("action"), "no 'action'"),
         (lambda a: a.update(obs=np.array([{}] * 4)), "'obs'.*pickled objects are never loaded"),
-        (lambda a: a.update(action=list("abcd")), "'action' has type <U1"),
+        (lambda a: a.update(reward=list("abcd")), "'reward'.*(<U1|text)"),
         (lambda a: a.update({k: v[:0] for k, v in a.items()}), "at least one row"),
     ],
 )

@@ -36,8 +36,7 @@ def test_a_scan_is_told_from_a_fan_and_from_other_vectors():
     log = gwm.World("lidar", transitions=2000).collect()
 
     def kind(columns):
-        obs, after = log.obs[:, columns], log.next_obs[:, columns]
-        return scans.kind(index(gwm.Transitions(obs=obs, next_obs=after, action=log.action)))
+        return scans.kind_of(log.obs[:, columns])
 
     assert kind(np.arange(36)) == "scan"
     assert kind(np.arange(27)) == "fan"

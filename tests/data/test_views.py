@@ -19,4 +19,4 @@ def test_stacks_never_span_a_reset():
 def test_scene_actions_number_objects_by_rank():
     obs = np.zeros((4, 1))
     data = gwm.Transitions(obs=obs, next_obs=obs, action=[29, 10, 31, 37], scene=[0, 0, 1, 1])
-    assert gwm.methods.named("cswm_k")._preprocess(data).action.tolist() == [5, 2, 3, 5]
+    assert gwm.methods.named("cswm_k").preprocess(data).action.tolist() == [5, 2, 3, 5]

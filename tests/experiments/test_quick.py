@@ -34,6 +34,8 @@ ROWS = {
     "published": "shapes_cswm_n_5000",
     "worth": "torus_wide_100",
     "whole_jobs": "closure_100000",
+    "learner": "scan_dial",
+    "auxiliary_loss": "group_latent",
     "size": "groups",
 }
 

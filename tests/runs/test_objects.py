@@ -50,17 +50,16 @@ def test_howm_generalises_to_new_scenes_on_a_texture_off_the_grid(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("background", "chosen", "is_format_1", "steps"),
+    ("background", "chosen", "steps"),
     [
-        ("black", {}, False, 1500),
-        ("black", {}, True, 3000),
-        ("black", {"collisions": False}, False, 3000),
-        ("changing", {}, False, 3000),
-        ("changing", {"steps": 1500}, False, 1500),
+        ("black", {}, 1500),
+        ("black", {"collisions": False}, 3000),
+        ("changing", {}, 3000),
+        ("changing", {"steps": 1500}, 1500),
     ],
 )
-def test_only_exact_slots_with_collisions_get_fewer_steps(background, chosen, is_format_1, steps):
-    with prepare(SMALL.replace(background=background), chosen, is_format_1=is_format_1) as setup:
+def test_only_exact_slots_with_collisions_get_fewer_steps(background, chosen, steps):
+    with prepare(SMALL.replace(background=background), chosen) as setup:
         assert setup.record.config["steps"] == steps
 
 

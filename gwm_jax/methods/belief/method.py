@@ -47,6 +47,11 @@ class BeliefMethod(Hyperparameters):
     )
 
     def prepare(self, survey: Survey) -> Prepared:
+        if survey.start is not None:
+            raise InputError(
+                "The start has memory, and a filter is built on the map of one whole log. Train "
+                "afresh, on the old and the new data together."
+            )
         if self.memory == "off":
             raise InputError("The model 'belief' is the one with memory. Leave out --memory=off.")
         self._require_need(survey)

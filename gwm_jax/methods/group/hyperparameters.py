@@ -45,6 +45,20 @@ _CONTINUOUS_STATES = {
     "warmup": 0.02,
     "clip": 1.0,
 }
+# With no map to start from, as in `gwm.learner`.
+WITHOUT_MAP = _CONTINUOUS_STATES | {
+    "spectral_steps": 0,
+    "loop_closure": False,
+    "constant_turns": False,
+    "memory": "off",
+    "run_length": 1,
+    "horizon": 1,
+    "encoder_width": 64,
+    "step_layers": 1,
+    "step_width": 64,
+    "learning_rate": 3e-3,
+    "losses": {"infonce": 1.0, "transition": 1.0, "volume": 1.0, "reconstruction": 20.0},
+}
 _SCANS = {"spectral_steps": 16_000, "spectral_learning_rate": 8e-3, "steps": 1000}
 # The paper leaves the temperature, the volume's radius, the momentum and the distance open. These
 # have the best mean over both worlds in `experiments.paper_search`.

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import jax
 import numpy as np
 
 from gwm_jax import groups
@@ -17,14 +18,16 @@ from gwm_jax.groups.product import factors_of
 from gwm_jax.mapping import discover
 from gwm_jax.mapping.slips import Slips, move_format
 from gwm_jax.methods.base import Traits, latent_group
-from gwm_jax.methods.group import latent_choice, outcomes, phases, walls
+from gwm_jax.methods.group import latent_choice, outcomes, phases, walls, warm_start
 from gwm_jax.methods.group.hyperparameters import Hyperparameters
-from gwm_jax.methods.group.network import GroupNetwork, Step
+from gwm_jax.methods.group.network import GroupNetwork
 from gwm_jax.methods.group.slipping import Slipping
 from gwm_jax.methods.group.spectral_phase import Findings, SpectralInit
 from gwm_jax.methods.heads import HEADS
 from gwm_jax.methods.survey import Choice, Prepared, Survey
+from gwm_jax.nets.dynamics import Decoder, Step
 from gwm_jax.report.summary import mean_and_spread
+from gwm_jax.training.phase import Variables
 from gwm_jax.training.problem import Problem, Training
 
 if TYPE_CHECKING:
@@ -46,6 +49,8 @@ class GroupMethod(Hyperparameters):
 
     def prepare(self, survey: Survey) -> Prepared:
         """The first seed's map, any slips, and for `latent="auto"` the latent."""
+        if survey.start is not None:
+            return Prepared()
         data, rows, choices, metrics = survey.data, survey.train_rows(), [], Metrics()
         is_auto = self.latent == "auto" or "discovery" in (survey.recorded or ())
         if is_auto and "holdout" in survey.members.sweep:
@@ -87,23 +92,36 @@ class GroupMethod(Hyperparameters):
         if self.slips:
             kind = functools.partial(Slipping, commands=actions.width)
             actions = move_format(self.slips)
-        widths = (self.step_width,) * self.step_layers
+        widths, decoder = (self.step_width,) * self.step_layers, None
+        if "reconstruction" in self.objective.losses:
+            one = jax.ShapeDtypeStruct((1, *observations.canonical_shape), np.float32)
+            decoder = Decoder(jax.eval_shape(preprocess, one).shape[1:], widths)
         return kind(
             group=group,
             space=group.embedded() if self.embedded else group,
             encoder=encoder,
             preprocess=preprocess,
-            step=Step(group.step_size, widths, self.action_heads, actions.is_discrete, self.mask),
+            step=Step(group.step_size, widths, self.action_heads, actions.is_discrete),
             actions=actions,
             heads=tuple(name for name in HEADS if name in self.objective.losses),
             reads_rings=self.spectral.read_rings,
             precision=self.precision,
             has_extent=self.spectral.loop_closure,
             map_size=self.map_size,
+            mask=self.mask,
+            decoder=decoder,
         )
 
     def training(self, network: Any, problem: Problem) -> Training:
         return (phases.of_moves if self.slips else phases.training)(self, network, problem)
+
+    def continued(self, network: Any, problem: Problem, start: Variables) -> Training:
+        if self.slips:
+            raise InputError(
+                "The start's actions slip, and the moves behind them are found in a whole log. "
+                "Train afresh, on the old and the new data together."
+            )
+        return warm_start.training(self, network, problem, start)
 
     def diagnostics(self, trained: Trained) -> Metrics:
         return super().diagnostics(trained) | (outcomes.measure(trained) if self.slips else {})

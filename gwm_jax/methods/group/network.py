@@ -12,57 +12,44 @@ from gwm_jax.groups import LatentGroup
 from gwm_jax.methods.group.walls import Walls
 from gwm_jax.models.network import Network
 from gwm_jax.nets import own_encoders
+from gwm_jax.nets.dynamics import Decoder, Step
 from gwm_jax.nets.encoders import Preprocess
-from gwm_jax.nets.layers import MLP, Rescale, dense
+from gwm_jax.nets.layers import MLP, Rescale, dense, exact_product
 
 
-class Step(nn.Module):
-    """Δ(z, a), from a point's features (B, F) and an action vector (B, A).
+class Limits(nn.Module):
+    """What the user, or the spectral initialisation, has settled about the steps.
 
-    The constants come from the spectral initialisation or the user:
-        start (A, size): each action's step before training. Weight decay pulls towards it.
+    The constants, for A actions:
         moves (A, size): 1 where an action may move a coordinate.
         rests (A, size): 1 where it may, but the disentanglement penalty asks it not to.
-        learns (size,): 0 where the step stays at its start, in every state.
+        learns (size,): 0 where the step is the action's gain alone, in every state.
     """
 
-    size: int
-    widths: tuple[int, ...]
-    action_heads: bool
-    is_discrete: bool
     mask: bool
 
     @nn.compact
-    def __call__(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The step (B, size), and which of its coordinates the action moves free of penalty."""
-        table = (action.shape[-1], self.size)
-        start = self.variable("constants", "start", jnp.zeros, table).value
+    def __call__(
+        self, usual: jax.Array, learned: jax.Array, acting: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """The step (B, size) from its two parts, and which coordinates move free of penalty."""
+        table = (acting.shape[-1], usual.shape[-1])
         moves = self.variable("constants", "moves", jnp.ones, table).value
         rests = self.variable("constants", "rests", jnp.zeros, table).value
-        learns = self.variable("constants", "learns", jnp.ones, self.size).value
-        heads = table[0] if self.action_heads and self.is_discrete else 1
-        network = MLP(self.widths, heads * self.size, out_gain=0.01 if self.action_heads else 1.0)
-        step = network(jnp.concatenate([features, action], axis=-1))
-        if heads > 1:
-            step = jnp.sum(step.reshape(-1, *table) * action[:, :, None], axis=1)
-        if self.action_heads:
-            step = step + action @ self.param("constant", nn.initializers.zeros, table)
-        step = step * learns + action @ start
-        if not self.is_discrete:
-            action = jnp.ones_like(action)
+        step = usual + learned * self.variable("constants", "learns", jnp.ones, table[1]).value
         if self.mask:
-            step = losses.mask_step(step, action @ moves > 0)
-        return step, action @ (moves * (1 - rests)) > 0
+            step = losses.mask_step(step, acting @ moves > 0)
+        return step, acting @ (moves * (1 - rests)) > 0
 
 
 class Readout(nn.Module):
-    """Puts a fixed affine map of the observation in place of some raw outputs, if it has one."""
+    """Puts an affine map of the observation in place of some raw outputs, if it has one."""
 
     @nn.compact
     def __call__(self, x: jax.Array, raw: jax.Array) -> jax.Array:
-        weights = self.variable("constants", "weights", jnp.zeros, (x.shape[1], raw.shape[1])).value
-        bias = self.variable("constants", "bias", jnp.zeros, raw.shape[1]).value
-        return jnp.where(weights.any(axis=0), x @ weights + bias, raw)
+        weights = self.param("weights", nn.initializers.zeros, (x.shape[1], raw.shape[1]))
+        bias = self.param("bias", nn.initializers.zeros, raw.shape[1:])
+        return jnp.where(weights.any(axis=0), exact_product(x, weights) + bias, raw)
 
 
 class Extent(nn.Module):
@@ -85,13 +72,15 @@ class GroupNetwork(Network):
         space: the form of it that training works in.
         encoder: rescaled observations (B, ...) to features (B, ...), which one layer maps to z.
         preprocess: what observations go through before the encoder.
-        step: Δ.
+        step: Δ, less each action's usual step, which is the parameter "gains".
         actions: the data's actions.
         heads: which of "reward" and "termination" to predict.
         reads_rings: a circle that the observations trace is read off them, not learned.
         precision: the type in which the encoder computes.
         has_extent: each feature of a point has a constant unit, so that a map can be large.
         map_size: the moves that its `Walls` can hold, or 0 for none.
+        mask: a coordinate that an action may not move stays exactly as it is.
+        decoder: features of a point to the rescaled observation, if a loss asks for that.
     """
 
     group: LatentGroup
@@ -105,11 +94,17 @@ class GroupNetwork(Network):
     precision: str
     has_extent: bool = False
     map_size: int = 0
+    mask: bool = True
+    decoder: Decoder | None = None
 
     def setup(self) -> None:
         self.rescale_obs = Rescale()
         self.rescale_action = Rescale()
         self.readout = Readout()
+        self.limits = Limits(self.mask)
+        self.gains = self.param(
+            "gains", nn.initializers.zeros, (self.actions.width, self.step.size)
+        )
         self.extent = Extent(self.space.raw_size, self.space.feature_size)
         self.walls = Walls(self.map_size)
         self.to_raw = dense(self.space.raw_size, 0.3)
@@ -137,7 +132,7 @@ class GroupNetwork(Network):
         inputs = self._in_units(self.group.features(self.moved(z, action)))
         if name == "reward":
             inputs = jnp.hstack(
-                [inputs, self._in_units(self.group.features(z)), self._action_vector(action)]
+                [inputs, self._in_units(self.group.features(z)), self.action_vector(action)]
             )
         return self.head[name](inputs)[:, 0]
 
@@ -166,12 +161,26 @@ class GroupNetwork(Network):
         )  # type: ignore[return-value]
 
     def delta(self, features: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
-        step, moves = self.step(self._in_units(features), self._action_vector(action))
+        """The step (B, size), and which of its coordinates the action moves free of penalty."""
+        vector = self.action_vector(action)
+        acting = vector if self.actions.is_discrete else jnp.ones_like(vector)
+        learned = self.step(self._in_units(features), vector)
+        step, moves = self.limits(exact_product(vector, self.gains), learned, acting)
         # A rate's step is that of the median duration, times this one's.
         return step if self.actions.dt is None else step * action[:, -1:], moves
 
+    def reconstruction(
+        self, point: jax.Array, preprocessed: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """What the decoder makes of points of `space`, and the rescaled observations."""
+        assert self.decoder is not None
+        features = self._in_units(self.space.features(point))
+        return self.decoder(features), self.rescale_obs(preprocessed)
+
     def __call__(self, obs: jax.Array, action: jax.Array) -> object:
         z = self.encode(obs)
+        if self.decoder is not None:
+            self.decoder(self.group.features(z))
         return self.predict(z, action), [self.outcome(z, action, name) for name in self.heads]
 
     @nn.nowrap
@@ -182,7 +191,7 @@ class GroupNetwork(Network):
     def _in_units(self, features: jax.Array) -> jax.Array:
         return features / self.extent()[1] if self.has_extent else features
 
-    def _action_vector(self, action: jax.Array) -> jax.Array:
+    def action_vector(self, action: jax.Array) -> jax.Array:
         if self.actions.is_discrete:
             return jax.nn.one_hot(action, self.actions.width)
         return self.rescale_action(action[:, : self.actions.width])

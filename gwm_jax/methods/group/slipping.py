@@ -17,11 +17,11 @@ class Slipping(GroupNetwork):
     def setup(self) -> None:
         super().setup()
         shape = self.commands, self.actions.width + 1  # the last is to stay
-        self.chances = self.variable("constants", "chances", jnp.ones, shape)
+        self.chances = self.param("chances", nn.initializers.ones, shape)
 
     def outcomes(self, z: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
         landings = [self.moved(z, jnp.full(len(z), n)) for n in range(self.actions.width)]
-        return jnp.stack([*landings, z], axis=1), jnp.asarray(self.chances.value)[action]
+        return jnp.stack([*landings, z], axis=1), jnp.asarray(self.chances)[action]
 
     def predict(self, z: jax.Array, action: jax.Array) -> jax.Array:
         """The outcome that is nearest to the others. Their mean would be no state."""
@@ -34,7 +34,7 @@ class Slipping(GroupNetwork):
         """In expectation. To stay is taken to earn what a move does, and not to end the episode."""
         moves = [jnp.full(len(z), n) for n in range(self.actions.width)]
         each = jnp.column_stack([GroupNetwork.outcome(self, z, move, name) for move in moves])
-        chances = jnp.asarray(self.chances.value)[action, :-1]
+        chances = jnp.asarray(self.chances)[action, :-1]
         if name == "reward":
             return jnp.sum(chances * each, axis=1) / jnp.maximum(chances.sum(axis=1), 1e-6)
         ends = jnp.sum(chances * jax.nn.sigmoid(each), axis=1)

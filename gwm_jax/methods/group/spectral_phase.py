@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from gwm_jax import losses
 from gwm_jax.data import scaling
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ActionFormat
@@ -32,8 +33,6 @@ from gwm_jax.training.samplers import Pool, pools
 
 _LOG = logging.getLogger(__name__)
 _BATCH = 128
-_ROBUST = 0.8  # the power of a squared error, where some places may be far off
-_NEAR = 0.05  # below this distance, a robust error is a square too
 _LAST_RATE = 0.05  # of the first
 _DECAY = 0.1  # of the weights
 
@@ -60,9 +59,7 @@ class Targets(NamedTuple):
         """The mean distance of points (B, size) from the places of their frames (B,)."""
         is_known = self.is_fitted & jnp.asarray(self.is_placed)[frames, None]
         target = jnp.where(is_known, jnp.asarray(self.point)[frames], jax.lax.stop_gradient(point))
-        squares = space.distance(point, target, "squared")
-        robust = jnp.exp(_ROBUST * jnp.log(squares + _NEAR**2))  # a power does not vectorise
-        return jnp.mean(jnp.where(self.is_robust, robust, squares))
+        return jnp.mean(losses.anchor(space, point, target, robust=self.is_robust))
 
 
 def targets(
@@ -148,13 +145,12 @@ class SpectralInit:
             )
         return initials
 
-    def constants(
+    def variables(
         self, network: GroupNetwork, table: Dataset, rows: np.ndarray, found: Initialisation
     ) -> Variables:
-        """One seed's values for the network's "constants" collection."""
+        """One seed's values for those of the network's variables that the data settles."""
         turns = (found.steps[:, found.is_found] != 0).any(axis=1)
-        step = {
-            "start": found.steps,
+        limits = {
             "moves": found.moves,
             # Unless every action turns, a turn is most readable if it leaves the rest alone.
             "rests": np.outer(turns & ~turns.all(), ~found.is_found),
@@ -166,18 +162,21 @@ class SpectralInit:
         }
         is_rolled = isinstance(network.encoder, ScanEncoder) and network.encoder.is_all_round
         rescale = scaling.alike if is_rolled else scaling.centred
-        values = {"rescale_obs": rescale(table, rows), "step": step}
+        values = {"rescale_obs": rescale(table, rows), "limits": limits}
+        params: Variables = {"gains": found.steps}
         values |= _map_constants(network, found)
         if self.read_rings:
             # The network reads the rescaled vector.
             centre, gain = (values["rescale_obs"][name] for name in ("centre", "gain"))
             weights = found.readout[:-1] / np.where(gain > 0, gain, np.inf)[:, None]
             bias = found.readout[-1] + centre @ found.readout[:-1]
-            values["readout"] = {"weights": weights, "bias": bias}
+            params["readout"] = {"weights": weights, "bias": bias}
         if not table.actions.is_discrete:
             gain = action_gain(table.actions.amounts(table.action[rows]))
             values["rescale_action"] = {"centre": 0 * gain, "gain": gain}
-        return jax.tree.map(lambda leaf: leaf.astype(np.float32), values)
+        return jax.tree.map(
+            lambda leaf: leaf.astype(np.float32), {"params": params, "constants": values}
+        )
 
     def phase(
         self,

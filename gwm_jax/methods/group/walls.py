@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.spatial
 
 from gwm_jax.mapping.pose_kind import LATTICE_STRIDE
 from gwm_jax.methods.group.spectral_init import Initialisation
@@ -58,7 +59,7 @@ class Walls(nn.Module):
             is_same_edge, apart(point, start, extra + _OTHER_WAY * position), jnp.inf
         )
         as_recorded = is_open[unlike.argmin(axis=1)] | ~is_same_edge.any(axis=1)
-        stays = jnp.square(landing - point) @ position < _SAME_CELL
+        stays = jnp.sum(jnp.square(landing - point) * position, axis=1) < _SAME_CELL
         return stays | ((nearest.min(axis=1) < _SAME_CELL) & as_recorded)
 
 
@@ -71,4 +72,28 @@ def constants(size: int, features: int, initial: Initialisation) -> dict[str, np
         for name in ("start", "end", "is_open"):
             table[name][: len(attempts.start)] = getattr(attempts, name)
         table |= {"is_position": initial.is_position, "is_extra": initial.is_extra}
+    return table
+
+
+def leaves_cell(table: dict[str, np.ndarray], start: np.ndarray, landing: np.ndarray) -> np.ndarray:
+    """(N,) whether moves between these features (N, F) would enter another cell."""
+    return np.square(landing - start) @ table["is_position"] >= _SAME_CELL
+
+
+def updated(
+    table: dict[str, np.ndarray], start: np.ndarray, landing: np.ndarray, stays: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The constants with N more moves, which overrule any earlier record of the same move."""
+    if not table["is_position"].any():
+        return table
+    is_used, kept = table["start"][:, 0] != _UNUSED, table["is_position"] + table["is_extra"]
+    is_open = ~(stays & leaves_cell(table, start, landing))
+    records = {"start": start * kept, "end": landing * kept, "is_open": is_open}
+    records = {name: np.concatenate([new, table[name][is_used]]) for name, new in records.items()}
+    tree = scipy.spatial.KDTree(np.hstack([records["start"], records["end"]]))
+    repeats = tree.query_pairs(np.sqrt(_SAME_EDGE), output_type="ndarray")[:, 1]
+    table = {name: np.array(value) for name, value in table.items()}
+    for name, values in records.items():
+        values = np.delete(values, repeats, axis=0)[: len(is_used)]
+        table[name][:], table[name][: len(values)] = 0 if name == "is_open" else _UNUSED, values
     return table

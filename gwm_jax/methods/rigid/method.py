@@ -80,6 +80,8 @@ class Rigid(Method):
 
     def prepare(self, survey: Survey) -> Prepared:
         """The bodies, their looks and their free motion, as the network's constants."""
+        if survey.start is not None:
+            return Prepared(survey.start.variables["constants"])
         if survey.data.observations.stack > 1 or survey.data.observations.image_part:
             raise InputError(
                 "The model 'rigid' takes one frame or one state vector, and infers velocities "
