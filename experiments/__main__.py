@@ -35,6 +35,8 @@ NAMES = (
     "memory",
     "published",
     "worth",
+    "bodies",
+    "body_control",
     "peer",
     "learner",
     "auxiliary_loss",

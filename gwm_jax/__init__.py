@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gwm_jax.models.belief import Belief
     from gwm_jax.models.world_model import WorldModel
     from gwm_jax.runs.agents import run_agent
+    from gwm_jax.runs.ensemble import ensemble
     from gwm_jax.runs.progress import Progress
     from gwm_jax.runs.saving import save
     from gwm_jax.runs.stored import Run, encode, evaluate, load
@@ -35,6 +36,7 @@ __all__ = [
     "control",
     "discover",
     "encode",
+    "ensemble",
     "evaluate",
     "groups",
     "jax_envs",
@@ -65,6 +67,7 @@ _HOMES = {
     "build_map": "mapping.discover",
     "discover": "mapping.discover",
     "encode": "runs.stored",
+    "ensemble": "runs.ensemble",
     "evaluate": "runs.stored",
     "learner": "methods.group.learner",
     "load": "runs.stored",

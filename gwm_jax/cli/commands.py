@@ -310,7 +310,11 @@ _CONTROL_FLAGS = {
         "run": "A finished training run, to use its models instead of training new ones.",
         "out": "The folder for the results; new, or to resume.",
     },
-    "integer": {"seeds": _TRAIN_FLAGS["integer"]["seeds"], "steps": "Updates of DDQN."},
+    "integer": {
+        "seeds": _TRAIN_FLAGS["integer"]["seeds"],
+        "steps": "Updates of DDQN.",
+        "rounds": "For a planner: how often to collect with it, and train on from the last model.",
+    },
     "float": {"holdout": "The share of the data to hide from model and agent (default 0.2)."},
 }
 

@@ -3,6 +3,7 @@
 from gwm_jax.control.batches import StableWorldModelPolicy
 from gwm_jax.control.cost_to_go import CostToGo
 from gwm_jax.control.goals import Goal
+from gwm_jax.control.learned import LearnedPolicy
 from gwm_jax.control.mpc import MPC
 from gwm_jax.control.policy import Planner, Policy
 from gwm_jax.control.scoring import score
@@ -14,6 +15,7 @@ __all__ = [
     "MPC",
     "CostToGo",
     "Goal",
+    "LearnedPolicy",
     "Planner",
     "Policy",
     "StableWorldModelPolicy",

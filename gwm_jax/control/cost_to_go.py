@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from gwm_jax.blocks import in_blocks
-from gwm_jax.control import covering, lattice, momentum, sides
+from gwm_jax.control import covering, lattice, learned, momentum, sides
 from gwm_jax.control.descent import Descent
 from gwm_jax.control.mdp import MAX_PROTOTYPES
 from gwm_jax.control.mpc import MPC, Sampling
@@ -31,7 +31,7 @@ _FINE_HORIZON = 6  # steps
 class CostToGo(StatePlanner):
     """Value iteration on recorded outcomes, with the model's predictions where there are none.
 
-    It is the default. docs/control.md has the method, and where it falls back on `MPC`.
+    It is the default. docs/control.md has the method, and when `LearnedPolicy` takes over.
 
     Example:
         >>> import gwm_jax as gwm
@@ -49,7 +49,8 @@ class CostToGo(StatePlanner):
         if data.is_lattice and len(data.states()) <= MAX_PROTOTYPES:
             return on_lattice(model, scoring.encode_frames(model, data, data.states()), data)
         covered = isinstance(model.group, LatentGroup) and _on_covering(model, data)
-        return covered or MPC().on_states(model, data)
+        fallback = learned.LearnedPolicy() if learned.suits(model) else MPC()
+        return covered or fallback.on_states(model, data)
 
 
 def on_lattice(model: WorldModel, seen: np.ndarray, records: Dataset | None) -> Policy:

@@ -130,12 +130,16 @@ class ObservationFormat:
         """A batch (B, *shape) as images (B, H, W, C) or vectors (B, D). Takes JAX arrays too."""
         return self.arranged(self.centred(obs))
 
+    @property
+    def origin(self) -> np.ndarray:
+        """(*shape) the `offset`, of a format that has one."""
+        entries, values = zip(*self.offset, strict=True)
+        return np.bincount(entries, values, math.prod(self.shape)).reshape(self.shape)
+
     def centred(self, obs: Any) -> Any:
         """Observations (..., *shape) less the offset, and only then in at most 32 bits."""
         if self.offset:
-            entries, values = zip(*self.offset, strict=True)
-            offset = np.bincount(entries, values, math.prod(self.shape))
-            obs = obs - offset.reshape(self.shape)
+            obs = obs - self.origin
         # JAX would wrap large integers round.
         return obs.astype(np.float32) if obs.dtype.itemsize == 8 else obs
 

@@ -1,7 +1,7 @@
 """Rolling out environments, and joining what they give into data sets."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,12 +23,18 @@ class Episode(NamedTuple):
     categories: Mapping[str, Any]  # the arguments of `Transitions` that name them
 
 
-def play(env: Any, actions: Iterable[Any], **reset: Any) -> Episode:
-    """Resets `env` and takes `actions`, until they or the episode end."""
+def play(
+    env: Any, actions: Iterable[Any] | Callable[[list[np.ndarray]], Iterable[Any]], **reset: Any
+) -> Episode:
+    """Resets `env` and takes `actions`, until they or the episode end.
+
+    A function is given the list of frames, which grows between the actions that it yields.
+    """
     frame, info = env.reset(**reset)
     frames, states, steps = [np.array(frame)], [info.get("state")], []
-    actions, taken = itertools.tee(actions)
-    outcomes = env._take_all(list(taken)) if hasattr(env, "_take_all") else map(env.step, taken)
+    is_batched = hasattr(env, "_take_all") and not callable(actions)
+    actions, taken = itertools.tee(actions(frames) if callable(actions) else actions)
+    outcomes = env._take_all(list(taken)) if is_batched else map(env.step, taken)
     for action, (frame, reward, terminated, truncated, info) in zip(actions, outcomes, strict=True):
         frames.append(np.array(frame))
         states.append(info.get("state"))

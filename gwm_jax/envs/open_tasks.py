@@ -110,7 +110,10 @@ class Walks(Episodes):
 
 
 class DesiredGoals(Episodes):
-    """The world's own `desired_goal`, as the observations whose `achieved_goal` is nearest."""
+    """The world's own `desired_goal`, as the observations whose `achieved_goal` is nearest.
+
+    Where a column of the observations is one of the achieved goal's, it gets the desired value.
+    """
 
     def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]:
         frames, achieved = list[np.ndarray](), []
@@ -124,12 +127,20 @@ class DesiredGoals(Episodes):
                 if terminated or truncated:
                     break
         trials, places = [], np.array(achieved)
+        flat = np.array([_flat(frame) for frame in frames])
+        is_copy = np.array([np.isclose(flat, x[:, None]).all(axis=0) for x in places.T])
         for seed in range(_TRIALS):
-            apart = np.linalg.norm(places - env.reset(seed=seed)[1][_DESIRED].ravel(), axis=1)
+            desired = env.reset(seed=seed)[1][_DESIRED].ravel()
+            apart = np.linalg.norm(places - desired, axis=1)
             # The same frame again, where there are few, is better than a far one.
             rows = np.argsort(apart)[:_GOAL_SET]
             rows = np.where(apart[rows] <= 2 * apart[rows[0]], rows, rows[0])
-            goals = np.stack([frames[row] for row in rows])
+            goals, first = np.stack([frames[row] for row in rows]), 0
+            for part in parts.fields(goals).values():
+                for entry in np.ndindex(part.shape[1:]):
+                    if is_copy[:, first].any():
+                        part[(slice(None), *entry)] = desired[is_copy[:, first].argmax()]
+                    first += 1
             trials.append(Trial(goals[0, ...], seed, goal_set=goals))
         return trials
 

@@ -19,19 +19,25 @@ _WALKS = 256
 _FEWEST = 32  # walks that reach a horizon, for it to be scored
 
 
-def measure(model: WorldModel, data: Dataset, rows: np.ndarray, train: np.ndarray) -> Metrics:
+def measure(
+    model: WorldModel, data: Dataset, rows: np.ndarray, train: np.ndarray, stride: int = 1
+) -> Metrics:
     """Mean distances from the true latent, on walks that begin in `rows`.
 
+    With a `stride`, so many steps count as one.
+
     Returns:
-        `horizons`, and for each the model's `error` and that of `no_change`; the one-step error
+        `horizons`, and for each the model's `error` and that of `no_change`; the first error
         with `shuffled` actions; and the same on training rows, `train_error`, if there are any.
     """
     rng = np.random.default_rng(0)
-    path, is_real = walks(data, rows, HORIZONS[-1], _WALKS)
-    horizons = [n for n in HORIZONS if n == 1 or is_real[n - 1].sum() >= _FEWEST]
+    path, is_real = walks(data, rows, stride * HORIZONS[-1], _WALKS)
+    horizons = [stride * n for n in HORIZONS if n == 1 or is_real[stride * n - 1].sum() >= _FEWEST]
     # A few held-out moves may all be blocked, so the unit comes from the training rows too.
-    known = np.resize(spread(train if len(train) else rows, _WALKS), _WALKS)
-    ends = [data.source[known], data.target[known], data.source[path[0]]]
+    known = np.resize(
+        spread(data.run_starts(train if len(train) else rows, stride), _WALKS), _WALKS
+    )
+    ends = [data.source[known], data.target[known + stride - 1], data.source[path[0]]]
     z = scoring.encode_frames(
         model, data, np.concatenate(ends + [data.target[path[n - 1]] for n in horizons])
     )
@@ -57,9 +63,11 @@ def measure(model: WorldModel, data: Dataset, rows: np.ndarray, train: np.ndarra
             result["error"].append(error(predicted, true, is_real[step]))
             result["no_change"].append(error(start, true, is_real[step]))
     others = rng.permutation(np.resize(np.append(known, path[0]), 2 * _WALKS))[:_WALKS]
-    result["shuffled"] = error(scoring.roll_out(model, data, start, others, 1), truth[0])
+    others = np.minimum(others, len(data) - stride)
+    shuffled = scoring.roll_out(model, data, start, others, stride)
+    result["shuffled"] = error(shuffled, truth[0], is_real[stride - 1])
     if len(train):
-        result["train_error"] = error(scoring.roll_out(model, data, before, known, 1), after)
+        result["train_error"] = error(scoring.roll_out(model, data, before, known, stride), after)
     return result
 
 

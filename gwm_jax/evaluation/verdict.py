@@ -99,11 +99,10 @@ class _Case(NamedTuple):
     def _errors(self) -> Iterator[str]:
         """The first defect of its predictions."""
         rows = self._training_rows()
-        if self._share(0) > TOO_WRONG:
-            yield f"Its error after one step is {self._share(0):.0%} of that of “no change”"
-        elif self._share(-1) > TOO_WRONG:
-            steps = self.evidence["horizons"][-1]
-            yield f"Its error after {steps} steps is {self._share(-1):.0%} of that of “no change”"
+        if wrong := [at for at in (0, -1) if self._share(at) > TOO_WRONG]:
+            steps, share = self.evidence["horizons"][wrong[0]], self._share(wrong[0])
+            ahead = "one step" if steps == 1 else f"{steps} steps"
+            yield f"Its error after {ahead} is {share:.0%} of that of “no change”"
         elif self._action_insensitivity() > _IGNORES_ACTIONS:
             share = self._action_insensitivity()
             yield f"Its error is {share:.0%} of what it is with shuffled actions"

@@ -183,8 +183,7 @@ class SO3(LatentGroup):
 
     def log(self, element: jax.Array) -> jax.Array:
         """Through a quaternion, which stays accurate at a half turn."""
-        quaternion = _quaternion(element)
-        cosine, axis = quaternion[..., :1], quaternion[..., 1:]
+        cosine, axis = jnp.split(quaternion(element), [1], axis=-1)
         square = jnp.sum(axis**2, axis=-1, keepdims=True)
         is_small = square < _SMALL_SINE**2
         sine = jnp.sqrt(jnp.where(is_small, 1.0, square))
@@ -259,7 +258,7 @@ def _entries(matrix: jax.Array) -> jax.Array:
     return matrix.reshape(*matrix.shape[:-2], 9)
 
 
-def _quaternion(entries: jax.Array) -> jax.Array:
+def quaternion(entries: jax.Array) -> jax.Array:
     """The unit quaternion (..., 4) of a rotation, with its real part first and not negative."""
     xx, xy, xz, yx, yy, yz, zx, zy, zz = jnp.split(entries, 9, axis=-1)
     # Each row is the quaternion times four times one of its entries. The longest is the surest.

@@ -25,6 +25,11 @@ class Network(nn.Module):
     remembers: ClassVar[bool] = False  # internal: `observe` adds to what one observation shows
     velocity_size: ClassVar[int] = 0  # internal: the numbers that may follow a latent's own
 
+    @property
+    def decodes(self) -> bool:
+        """Internal: whether it has a method `decode`, from latents to observations (B, D)."""
+        return hasattr(type(self), "decode")
+
     @abc.abstractmethod
     def encode(self, obs: jax.Array) -> Latent:
         """The latents (B, ...) of observations."""
@@ -44,6 +49,14 @@ class Network(nn.Module):
     def hidden(self, obs: jax.Array) -> jax.Array:
         """Internal: the encoder's last hidden layer (B, H), if it has one to show."""
         return jnp.zeros((len(obs), 0))
+
+    def invariants(self, z: Latent) -> jax.Array:
+        """Internal: all (B, F) that a step may depend on, beside the action."""
+        return self.group.features(z)  # type: ignore[attr-defined]
+
+    def resting(self, z: Latent) -> Latent:
+        """Internal: the same latents, with any speeds at 0."""
+        return z
 
     def outcomes(self, z: Latent, action: jax.Array) -> tuple[Latent, jax.Array]:
         """Internal: the latents (B, K, ...) that actions may lead to, and their chances (B, K)."""

@@ -68,6 +68,34 @@ class WorldModel:
         """Internal: `encode`, after `centred`."""
         return _encoded(self, obs)
 
+    def decode(self, z: Latent) -> jax.Array | np.ndarray:
+        """The observations (..., *shape) of latents (..., D), in the log's own columns and units.
+
+        If the log lies far from 0, as UTM coordinates do, this is NumPy's float64 outside jit.
+
+        Raises:
+            InputError: if the model has no decoder, or its observations are no plain vectors.
+        """
+        observations, leading = self.observations, self.latent_axes(z)
+        if not self.network.decodes or observations.has_pixels or observations.categories:
+            raise InputError(
+                "This model does not decode. That takes plain vectors, and --latent=auto on a "
+                "state or --losses=reconstruction=1. Or see gwm.nearest_frames."
+            )
+        flat = self._on_batch("decode", _as_batch(jnp.asarray(z), len(leading), leading))
+        obs = flat.reshape(leading + observations.shape)
+        if observations.offset and not isinstance(obs, jax.core.Tracer):
+            obs = np.asarray(obs, float)
+        return obs + observations.origin if observations.offset else obs
+
+    def change(self, obs: Any, later: Any) -> jax.Array:
+        """Internal: `later` less `obs`, the short way round in any column that wraps."""
+        apart = jnp.asarray(later - obs, jnp.float32)
+        if not hasattr(self.network, "periods"):
+            return apart
+        period = self.call("periods").reshape(self.observations.shape)
+        return apart - period * jnp.round(apart / jnp.where(period > 0, period, jnp.inf))
+
     def predict(self, z: Latent, action: ArrayLike, dt: ArrayLike | None = None) -> Latent:
         """The latents after an action: ẑ' = z ⊕ Δ(z, a), for the group model.
 

@@ -84,3 +84,8 @@ class Rescale(nn.Module):
         )
         flat = x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1]).astype(jnp.float32)
         return ((flat - rows[0]) * rows[1]).reshape(x.shape)
+
+    def inverse(self, x: jax.Array) -> jax.Array:
+        """Of vectors. An entry that never changed in training gets the value that it had."""
+        centre, gain = (self.get_variable("constants", name) for name in ("centre", "gain"))
+        return centre + x / jnp.where(gain > 0, gain, jnp.inf)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -12,16 +13,22 @@ import jax
 import numpy as np
 
 from gwm_jax.control import ddqn, learners, scoring
+from gwm_jax.control.batches import stacked
+from gwm_jax.control.learned import LearnedPolicy
 from gwm_jax.control.policy import Planner, Policy
+from gwm_jax.data.dataset import Dataset
 from gwm_jax.envs import World, open_tasks, tasks
+from gwm_jax.envs import world as worlds
 from gwm_jax.envs.task import Task, Trial
 from gwm_jax.errors import InputError
 from gwm_jax.evaluation.trained import Metrics
 from gwm_jax.methods import Method
+from gwm_jax.models.world_model import WorldModel
 from gwm_jax.nets.encoders import Encoder
 from gwm_jax.runs import folder
 from gwm_jax.runs.fingerprint import fingerprint
 from gwm_jax.runs.offline import Offline, offline_data
+from gwm_jax.runs.rounds import Rounds
 from gwm_jax.settings import AGENTS, checked
 from gwm_jax.training.loop import Chunk, fit
 from gwm_jax.training.members import Members, of_member
@@ -51,6 +58,7 @@ def run_agent(
     progress: bool = False,
     task: Task | None = None,
     goal: str | None = None,
+    rounds: int | None = None,
 ) -> Metrics:
     """Scores an agent in a world, and returns the contents of its metrics.json.
 
@@ -68,6 +76,8 @@ def run_agent(
         progress: show progress bars, if standard error is a terminal.
         task: a `control.Task`, in place of the world's own.
         goal: for a planner, "rewards" aims it at where the world is best rewarded; see `task_of`.
+        rounds: for a planner, how often to collect with it and train on. Each round has as many
+            steps as the world's random log.
 
     Raises:
         InputError: for bad settings, or if `out` holds something else.
@@ -88,6 +98,8 @@ def run_agent(
     chosen = {**(config or {}), **{key: v for key, v in named.items() if v is not None}}
     if goal and (task or not plans):
         raise InputError("goal is for a planner in the world's own task, so leave it out.")
+    if rounds is not None and (rounds < 0 or not plans):
+        raise InputError("rounds is for a planner, and must be 0 or more.")
     world = world if plans and goal != "rewards" else tasks.with_rewards(world)
     world = world if task or not plans else open_tasks.without_goal(world)
     given = task or (
@@ -103,6 +115,7 @@ def run_agent(
     described = {"agent": name, "world": repr(world), "steps": steps, **chosen, **code}
     described |= {"model": type(model).__name__} if isinstance(model, Method) else {}
     described |= {"goal": goal} if goal else {}
+    described |= {"rounds": rounds} if rounds else {}
     record = folder.ControlRecord(described | {"run": run and str(Path(run).resolve())})
     with folder.claim(path, record) if path else contextlib.nullcontext():
         if path and (path / "metrics.json").exists():
@@ -110,11 +123,18 @@ def run_agent(
         offline = make_offline(path and path / "world_model", progress)
         each = (not task and _in_new_scenes(world, offline)) or [given] * len(offline.train)
         if plans:
-            pairs = zip(offline.models, offline.train, strict=True)
-            using = agent if isinstance(agent, Planner) else None
-            policies = [
-                (using or m.planner).policy(m, offline.data.subset(rows)) for m, rows in pairs
-            ]
+            policies, using = [], agent if isinstance(agent, Planner) else None
+            for seed, trained in enumerate(offline.models):
+                plan = functools.partial(_policy, using, each[seed] if rounds else None)
+                data = offline.data.subset(offline.train[seed])
+                if rounds:
+                    online, log = (
+                        Rounds(rounds, each[seed], plan, progress),
+                        worlds.cached_data(world),
+                    )
+                    number = offline.settings.members.seed_numbers[seed]
+                    trained, data = online.run(trained, log, number, path and path / "rounds")
+                policies.append(plan(trained, data))
             taught = _Taught(policies, 0, {})
         else:
             taught = _learn(each[0], offline, steps, progress)
@@ -133,6 +153,14 @@ class _Taught(NamedTuple):
     policies: Sequence[Policy]  # by seed
     noise: float
     curve: Metrics
+
+
+def _policy(using: Planner | None, task: Task | None, model: WorldModel, data: Dataset) -> Policy:
+    """A learned one trains for the `task`'s goals too, which the log may never have come near."""
+    planner = using or model.planner
+    if task and isinstance(planner, LearnedPolicy) and planner.goals is None:
+        planner = dataclasses.replace(planner, goals=stacked([t.goal_obs for t in task.trials()]))
+    return planner.policy(model, data)
 
 
 def _in_new_scenes(world: World, offline: Offline) -> list[Task]:

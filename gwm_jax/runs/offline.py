@@ -41,7 +41,11 @@ def offline_data(
         offline = _from_run(world, agent, chosen, Stored.open(Path(run), OwnParts(method)), run)
         return lambda *_: offline
     holdout = worlds.settings(world, "default").get("holdout", _HOLDOUT)
-    flat = {"holdout": holdout, **({"model": "flat"} if agent == "ddqn_flat" else {}), **chosen}
+    flat = {
+        "holdout": holdout,
+        **({"model": agent.removeprefix("ddqn_")} if agent.startswith("ddqn_") else {}),
+        **chosen,
+    }
     with prepare(world, flat, OwnParts(method)) as setup:
         settings, (data, rows) = setup.settings, setup.problem.at(0)
         _check(settings, agent)

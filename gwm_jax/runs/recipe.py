@@ -1,5 +1,6 @@
 """The one place that turns "auto" into a recipe: every setting of a run, and the reasons."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
@@ -55,6 +56,8 @@ def decide(method: Method | None, data: Dataset, chosen: Flat, own: OwnParts) ->
     """The method, unless one is given; its defaults; memory or none; and what the method finds."""
     first = []
     if method is None:
+        if recipe := _from_columns(data, chosen, own):
+            return recipe
         method, reason = _suiting(data)
         first.append(Choice({"model": methods.name_of(method)}, reason))
     recipe = _with_defaults(method, data, chosen, own, first)
@@ -129,6 +132,22 @@ def recall(
     return Recipe(
         settings, [Choice(**each) for each in record.recipe], record.metrics, again.findings
     )
+
+
+def _from_columns(data: Dataset, chosen: Flat, own: OwnParts) -> Recipe | None:
+    """That of a method which reads the state off the observations, if it can and may."""
+    is_open = chosen.get("latent") == "auto" and chosen.get("preset", "default") == "default"
+    if not is_open or chosen.get("memory") == "on" or chosen.get("online_rounds"):
+        return None
+    for name, method in methods.BUILT_IN.items():
+        if method.traits.reads_columns:
+            first = [Choice({"model": name}, "The observations hold the state.")]
+            recipe = _with_defaults(method, data, chosen, own, first)
+            with contextlib.suppress(Unsuited):
+                recipe = recipe.prepared(_survey(recipe.settings, data, chosen))
+                recipe.settings.require_read(chosen)
+                return recipe._replace(settings=recipe.settings.with_own(own))
+    return None
 
 
 def _suiting(data: Dataset) -> tuple[Method, str]:

@@ -91,7 +91,9 @@ class Settings:
             ("a loss of your own", "method.objective.own", own.terms or None),
         ):
             if part is not None and not settings.has_path(self, path):
-                raise InputError(f"The model {self.flat()['model']!r} does not take {what}.")
+                raise InputError(
+                    f"The model {self.flat()['model']!r} does not take {what}; 'group' does."
+                )
             self = self if part is None else settings.with_value(self, path, part)
         return self
 
@@ -108,6 +110,15 @@ class Settings:
             growing=bool(self.online.rounds),
             keeps_copies=self.method.traits.reads_episodes,
         )
+
+    def require_read(self, request: Flat) -> None:
+        """Of a method that the data has chosen, since the user may have had another in mind."""
+        swept = [name.partition(".")[0] for name in self.members.sweep]
+        if others := {*request, *swept} - self.paths.keys() - {"model", "preset", "memory"}:
+            raise InputError(
+                f"This data gets the model {self.flat()['model']!r}, which has no {min(others)}. "
+                "Leave that out, or give --model=group."
+            )
 
     def warn_of_unread(self, request: Flat, observations: ObservationFormat) -> None:
         """Of those among the user's own choices that will change nothing."""

@@ -113,6 +113,14 @@ class GroupNetwork(Network):
     def encode(self, obs: jax.Array) -> jax.Array:
         return self.space.coordinates(self.point(self.preprocess(obs)))
 
+    @property
+    def decodes(self) -> bool:
+        return self.decoder is not None and self.preprocess == Preprocess()
+
+    def decode(self, z: jax.Array) -> jax.Array:
+        assert self.decoder is not None
+        return self.rescale_obs.inverse(self.decoder(self._in_units(self.group.features(z))))
+
     def hidden(self, obs: jax.Array) -> jax.Array:
         return self._hidden(self.rescale_obs(self.preprocess(obs)), False)
 

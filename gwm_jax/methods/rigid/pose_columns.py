@@ -1,17 +1,16 @@
 """Which entries of a state vector are the poses of bodies."""
 
-import math
 import re
 
 import numpy as np
 
 from gwm_jax.errors import InputError
+from gwm_jax.mapping.state import angles, spellings
+from gwm_jax.mapping.state.columns import DEGREE, Part
 from gwm_jax.methods.rigid.bodies import DISC, Body
 
 _SMOOTH = 0.7  # a pose's steps are at most so long, over the spread of its values
 _RATE = 0.6  # a column that correlates so well with another's steps is its velocity
-_ON_CIRCLE = 0.02  # how far cos² + sin² may be from 1
-_PERIOD = 0.05  # how far a range may be from a period, as a share of it
 _ORDERS = (1, 2, 3, 4, 6)
 _TOGETHER = 0.3  # the correlation between the sizes of one body's steps and its turns
 _STRAIGHT = 0.5  # the coherence of a vehicle's steps in its own frame
@@ -20,14 +19,21 @@ _EXAMPLE = "--config.pose_columns='0,1 2,3,4' for a disc at x,y and a body at x,
 
 def find(before: np.ndarray, after: np.ndarray, named: str = "") -> tuple[Body, ...]:
     """The bodies in transitions (N, D), or those whose columns are `named`."""
-    groups = _parsed(named, before.shape[1]) if named else _grouped(before, after)
+    spelt = angles.find(before, after, range(before.shape[1]), _ORDERS)
+    spelt = [part for part in spelt if part.role == "angle"]
+    groups = _parsed(named, before.shape[1]) if named else _grouped(before, after, spelt)
     bodies = []
     for kind, columns in enumerate(groups):
         order, unit = (DISC if len(columns) == 2 else 1), 1.0
         if len(columns) == 3:
             start, end = before[:, columns[2]], after[:, columns[2]]
             is_degrees = np.abs(end - start).mean() > 1
-            order, unit = _wrapping(start, end) or (1, math.radians(1) if is_degrees else 1.0)
+            order, unit = spellings.wrapping(start, end, _ORDERS) or (
+                1,
+                DEGREE if is_degrees else 1.0,
+            )
+        elif len(columns) == 4:
+            unit = next((part.unit for part in spelt if part.columns == columns[2:]), 1.0)
         bodies.append(Body(kind, order, columns=columns, unit=unit))
     start, end = (read(x, bodies) for x in (before, after))
     return tuple(
@@ -56,24 +62,18 @@ def _parsed(named: str, width: int) -> list[tuple[int, ...]]:
     return groups
 
 
-def _grouped(before: np.ndarray, after: np.ndarray) -> list[tuple[int, ...]]:
+def _grouped(before: np.ndarray, after: np.ndarray, spelt: list[Part]) -> list[tuple[int, ...]]:
     """Positions pair up with their neighbours, and an angle joins the body that it turns with."""
     steps = after - before
     moving = np.flatnonzero(steps.any(axis=0)).tolist()
-    angles: list[tuple[int, ...]] = []
-    for at in moving:
-        is_free = not angles or at not in angles[-1]
-        lengths = np.square(after[:, at : at + 2]).sum(axis=1)
-        if is_free and at + 1 in moving and np.abs(lengths - 1).max() < _ON_CIRCLE:
-            angles.append((at, at + 1))
-        elif is_free and _wrapping(before[:, at], after[:, at]):
-            angles.append((at,))
-            period = np.ptp(after[:, at])
-            steps[:, at] -= period * np.round(steps[:, at] / period)
+    turns = sorted(part.columns for part in spelt)
+    for part in spelt:
+        if len(part.columns) == 1:
+            steps[:, part.columns[0]] = spellings.wrapped(part.unit * steps[:, part.columns[0]])
     plain = [
         at
         for at in moving
-        if not any(at in angle for angle in angles)
+        if not any(at in angle for angle in turns)
         and steps[:, at].std() < _SMOOTH * after[:, at].std()
         and not any(abs(_correlation(after[:, at], steps[:, n])) > _RATE for n in moving if n != at)
     ]
@@ -88,9 +88,9 @@ def _grouped(before: np.ndarray, after: np.ndarray) -> list[tuple[int, ...]]:
         # An angle that never wraps looks like a position, but keeps time with the pair before it.
         with_next = together(rest[:1], rest[1:2]) if rest[1:] else 0
         if rest and together(places[-1], rest[:1]) > max(with_next, _TOGETHER):
-            angles.append((rest.pop(0),))
+            turns.append((rest.pop(0),))
     bodies = list(places)
-    for angle in angles:
+    for angle in turns:
         free = [at for at, body in enumerate(bodies) if len(body) == 2]
         if not free:
             rest += angle
@@ -109,16 +109,6 @@ def _grouped(before: np.ndarray, after: np.ndarray) -> list[tuple[int, ...]]:
             f"columns, as in {_EXAMPLE}, or use --model=group."
         )
     return bodies
-
-
-def _wrapping(before: np.ndarray, after: np.ndarray) -> tuple[int, float] | None:
-    """The order of symmetry and the radians in a unit, of a column that wraps round."""
-    extent = np.ptp(np.append(before, after))
-    jumps = np.abs(after - before) / (extent or 1)
-    if not (jumps > 0.75).any() or np.mean(np.abs(jumps - 0.5) < 0.15) > np.mean(jumps > 0.75) / 2:
-        return None
-    options = ((order, unit) for order in _ORDERS for unit in (1.0, math.radians(1)))
-    return next(((n, u) for n, u in options if abs(extent * u * n / math.tau - 1) < _PERIOD), None)
 
 
 def _handedness(start: np.ndarray, end: np.ndarray, body: int, order: int) -> int:
