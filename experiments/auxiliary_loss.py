@@ -60,7 +60,7 @@ def observe(agent: Agent) -> jax.Array:
 def train(latent: str, has_loss: bool, updates: int, key: jax.Array) -> jax.Array:
     """The share of random starts from which the greedy policy reaches the goal, as it trains."""
     learner, optimizer = gwm.learner(latent, steps=updates, actions=_ACTIONS), optax.adam(1e-3)
-    network = nn.Sequential([nn.Dense(64), nn.relu, nn.Dense(64), nn.relu, nn.Dense(_ACTIONS)])
+    network: Any = nn.Sequential([nn.Dense(64), nn.relu, nn.Dense(64), nn.relu, nn.Dense(_ACTIONS)])
 
     def inputs(state: Any, obs: jax.Array) -> jax.Array:
         model = learner.model(state)
@@ -72,7 +72,7 @@ def train(latent: str, has_loss: bool, updates: int, key: jax.Array) -> jax.Arra
     def td_loss(q: Any, params: Any, state: Any, target: Any, batch: Any) -> jax.Array:
         obs, action, is_goal, next_obs = batch
         after, rows = inputs(state, next_obs), jnp.arange(_BATCH)
-        later = network.apply(target, after)[rows, network.apply(q, after).argmax(axis=1)]  # type: ignore[union-attr]
+        later = network.apply(target, after)[rows, network.apply(q, after).argmax(axis=1)]
         taken = values(q, state.replace(params=params), obs)[rows, action]
         return jnp.mean(jnp.square(taken - jnp.where(is_goal, 1, _DISCOUNT * later)))
 

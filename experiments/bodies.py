@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from absl import flags
 from scipy.spatial.transform import Rotation
 
 import gwm_jax as gwm
@@ -18,6 +19,7 @@ from experiments.body_worlds import BODIES
 from experiments.harness import Row
 from experiments.real_logs import RECORDINGS
 
+SEEDS = flags.DEFINE_integer("body_seeds", 3, "How many seeds each body gets.")
 _STEPS = 14_000
 _FRESH_STEPS = 3000
 _AHEAD = 50  # steps
@@ -37,12 +39,11 @@ def predicted(model: gwm.WorldModel, first: np.ndarray, actions: np.ndarray) -> 
     return np.asarray(model.decode(model.rollout(model.encode(first), actions)), float)
 
 
-def trained(
-    folder: Path, data: gwm.Transitions, seeds: int = 3, **options: Any
-) -> tuple[gwm.Run, Row]:
+def trained(folder: Path, data: gwm.Transitions) -> tuple[gwm.Run, Row]:
     start = time.perf_counter()
-    quick = {"seeds": 2, "steps": 5} if harness.QUICK.value else {"seeds": seeds}
-    run = gwm.train(data, "auto", out=folder, **(options | quick))
+    run = gwm.train(
+        data, "auto", seeds=SEEDS.value, steps=5 if harness.QUICK.value else None, out=folder
+    )
     row = {
         name: run.config.get(name)
         for name in ("latent", "pose_columns", "symmetries", "lag", "horizon")
@@ -69,9 +70,9 @@ def drone_log(*names: str) -> gwm.Transitions:
     )
 
 
-def drone(folder: Path, seeds: int = 3, **options: Any) -> Row:
+def drone(folder: Path) -> Row:
     """The benchmark's four errors after 50 steps, and ASIA's mean absolute error."""
-    run, row = trained(folder, drone_log("square", "random", "chirp"), seeds, **options)
+    run, row = trained(folder, drone_log("square", "random", "chirp"))
     first, actions, true = windows(drone_log("melon"), _AHEAD)
 
     def errors(guess: np.ndarray) -> list[float]:
@@ -105,11 +106,11 @@ def _joined(runs: list[np.ndarray]) -> gwm.Transitions:
     )
 
 
-def pendulum(folder: Path, held: int, seeds: int = 3, **options: Any) -> Row:
+def pendulum(folder: Path, held: int) -> Row:
     """Degrees after half a second, beside a fit of gravity, damping and the torque's gain."""
     runs = _pendulum_runs()
     first, torques, true = windows(_joined([runs.pop(held)]), _PENDULUM_AHEAD)
-    run, row = trained(folder, data := _joined(runs), seeds, **options)
+    run, row = trained(folder, data := _joined(runs))
 
     def terms(obs: np.ndarray, torque: np.ndarray) -> np.ndarray:
         return np.column_stack([np.sin(obs[:, 0]), obs[:, 1], torque])
@@ -129,7 +130,7 @@ def pendulum(folder: Path, held: int, seeds: int = 3, **options: Any) -> Row:
     return row | {"ours": ours, "three_terms": degrees(obs), "no_change": degrees(first)}
 
 
-def simulated(folder: Path, name: str, rows: int, seeds: int = 3, **options: Any) -> Row:
+def simulated(folder: Path, name: str, rows: int) -> Row:
     """Metres after 10 and 50 steps, on fresh episodes, and on those turned and moved."""
     body, logs = BODIES[name], folder.parent / "logs"
     whole, fresh = (
@@ -140,7 +141,7 @@ def simulated(folder: Path, name: str, rows: int, seeds: int = 3, **options: Any
         for seed, count in enumerate((_STEPS, _FRESH_STEPS))
     )
     data = gwm.Transitions(**{key: array[:rows] for key, array in whole.arrays().items()})
-    run, row = trained(folder, data, seeds, **options)
+    run, row = trained(folder, data)
     first, actions, true = windows(fresh, _AHEAD, 2)
 
     def metres(predict: Callable[..., np.ndarray], move: Any = np.asarray) -> list[float]:
@@ -151,7 +152,7 @@ def simulated(folder: Path, name: str, rows: int, seeds: int = 3, **options: Any
         each = [lambda *given, m=model, f=predict: f(m, *given) for model in _models(run)]
         row[key] = list(map(metres, each))
         row |= {f"{key}_moved": [metres(one, body.moved) for one in each]} if body.moved else {}
-    if seeds > 1:
+    if SEEDS.value > 1:
         low, _, high = gwm.ensemble(run, data).interval(first, actions)
         is_moving = (true != first).any(axis=(0, 1))
         row["held"] = float(100 * ((low <= true) & (true <= high))[..., is_moving].mean())

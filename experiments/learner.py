@@ -40,9 +40,9 @@ def learn(world: World, learner: Any, steps: int, key: jax.Array) -> tuple[Any, 
     return state, losses
 
 
-def in_one_scan(_: Path, world: World, seeds: int = 16, **options: Any) -> Row:
-    steps, seeds = (5, 2) if harness.QUICK.value else (options.pop("steps", 3000), seeds)
-    learner = gwm.learner(world.latent, steps=steps, **options)
+def in_one_scan(_: Path, world: World, seeds: int = 16) -> Row:
+    steps, seeds = (5, 2) if harness.QUICK.value else (3000, seeds)
+    learner = gwm.learner(world.latent, steps=steps)
     pose = world.reset(jax.random.key(99), _PROBES)
     obs = world.observe(jax.random.key(98), pose)
 
@@ -63,13 +63,15 @@ def random_log(world: World, transitions: int, seed: int) -> gwm.Transitions:
     )
     for action in actions:
         poses.append(world.step(poses[-1], action))
-    obs = world.observe(keys[1], jnp.stack(poses))
-    obs, action, next_obs = (np.concatenate(x.swapaxes(0, 1)) for x in (obs[:-1], actions, obs[1:]))
+    seen = world.observe(keys[1], jnp.stack(poses))
+    obs, action, next_obs = (
+        np.concatenate(x.swapaxes(0, 1)) for x in (seen[:-1], actions, seen[1:])
+    )
     episode = np.arange(len(obs)) // _EPISODE
     return gwm.Transitions(obs=obs, action=action, next_obs=next_obs, episode=episode)
 
 
-def after_a_change(_: Path, world: World, seeds: int = 3, **options: Any) -> Row:
+def after_a_change(_: Path, world: World, seeds: int = 2) -> Row:
     """Each turn's gain rises by 60%, and the sensor drifts. Each seed has its own two logs."""
     is_turn = np.arange(len(world.gains[0])) >= (2 if world.latent == "SE2" else 0)
     gains = tuple(map(tuple, np.where(is_turn, 1.6, 1) * world.gains))
@@ -79,12 +81,12 @@ def after_a_change(_: Path, world: World, seeds: int = 3, **options: Any) -> Row
     )
     before, after = (each.observe(jax.random.key(98), pose) for each in (world, changed))
     row: Row = {name: [] for name in ("old", "stale", "warm", "afresh", "frame")}
-    quick = {"steps": 5} if harness.QUICK.value else {}
+    quick: Any = {"steps": 5} if harness.QUICK.value else {}
     for seed in range(1 if quick else seeds):
         old = gwm.train(random_log(world, 10_000, 2 * seed), world.latent, **quick).model()
         new = random_log(changed, 1000, 2 * seed + 1)
         warm, afresh = (
-            gwm.train(new, start=old, **options).model(),
+            gwm.train(new, start=old).model(),
             gwm.train(new, world.latent, **quick).model(),
         )
         for name, model, obs in (
@@ -115,6 +117,7 @@ def speed(_: Path, seeds: int = 32) -> Row:
 
     start = learner.model(learner.init(jax.random.key(0), *arrays[:2]))
     settings = gwm.train(data, start=start, steps=1).config | {"batch_size": _ENVS}
+    ours: Any = settings["losses"]
     settings = {name: settings[name] for name in settings.keys() - {"steps", "seeds", "losses"}}
     stamps: list[tuple[int, float]] = []
     gwm.train(
@@ -122,7 +125,7 @@ def speed(_: Path, seeds: int = 32) -> Row:
         seeds=seeds,
         steps=steps,
         config=settings,
-        losses={"rollout": 0, "disentanglement": 0, **start.origin.method.objective.losses},
+        losses={"rollout": 0, "disentanglement": 0, **ours},
         callback=lambda now: stamps.append((now.step, time.perf_counter())),
     )
     trainer = (stamps[-1][1] - stamps[0][1]) / (stamps[-1][0] - stamps[0][0])

@@ -109,7 +109,7 @@ def _data(values: flags.FlagValues) -> "gwm.Transitions":
         columns.setdefault(role.strip().lower(), []).extend(names.split(","))
     for flag in ("run", "start"):
         if flag in values and values[flag].value:
-            columns = _columns_of_run(values, Path(values[flag].value)) | columns
+            columns = _columns_of_run(values, Path(getattr(values, flag))) | columns
     assume = dict(_assignments("assume", _split_at_names(values.assume)))
     return gwm.load_data(values.data, keys=values["keys"].value, columns=columns, assume=assume)
 

@@ -204,7 +204,7 @@ def _network(model: WorldModel) -> MLP:
     return MLP(_WIDTHS, model.actions.width, out_gain=0.3)
 
 
-def _horizon(group: LatentGroup, z: np.ndarray, later: np.ndarray) -> int:
+def _horizon(group: LatentGroup, z: Any, later: Any) -> int:
     """By the coordinate that is slowest to cross its spread."""
     step, across = (np.std(group.difference(other, z), axis=0) for other in (later, z[::-1]))
     steps = _CROSSINGS * np.max(across[step > 0] / step[step > 0], initial=0)

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from gwm_jax.blocks import in_blocks
@@ -57,9 +58,7 @@ class StepCoordinates(NamedTuple):
                 circles += [first + at for at, period in enumerate(periods) if period]
                 radians += [math.tau / period for period in periods if period]
             else:
-                moved = np.asarray(
-                    factor.exp(np.eye(factor.step_size, dtype=np.float32)) - factor.identity()
-                )  # type: ignore[arg-type]
+                moved = np.asarray(factor.exp(jnp.eye(factor.step_size)) - factor.identity())
                 rotations += list(first + np.flatnonzero(moved[:, is_angular].any(axis=1)))
             first += factor.step_size
         rest = np.setdiff1d(np.arange(first), circles + rotations)

@@ -87,5 +87,5 @@ class Rescale(nn.Module):
 
     def inverse(self, x: jax.Array) -> jax.Array:
         """Of vectors. An entry that never changed in training gets the value that it had."""
-        centre, gain = (self.get_variable("constants", name) for name in ("centre", "gain"))
-        return centre + x / jnp.where(gain > 0, gain, jnp.inf)
+        own = self.variables["constants"]
+        return own["centre"] + x / jnp.where(own["gain"] > 0, own["gain"], jnp.inf)

@@ -67,7 +67,7 @@ class Rounds:
         self, env: Env, policy: Policy, trials: Sequence[Trial], rng: np.random.Generator
     ) -> episodes.Episode:
         """From a start of its own, and on past any success."""
-        trial, seed = trials[rng.integers(len(trials))], _FIRST_SEED + int(rng.integers(2**30))
+        trial, seed = trials[int(rng.integers(len(trials)))], _FIRST_SEED + int(rng.integers(2**30))
         stored = getattr(env, "stored_action", lambda action: action)
         env.action_space.seed(seed)
 

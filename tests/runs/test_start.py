@@ -66,7 +66,7 @@ def test_what_the_start_was_trained_on_is_never_held_out(dial, tmp_path):
     more = more.arrays() | {"episode": more.episode + 1000}
     grown = gwm.Transitions(**{n: np.concatenate([x, more[n]]) for n, x in old.arrays().items()})
     run = gwm.train(grown, start=dial, steps=1)
-    assert run.config["trained_rows"] == 3000 and 0 < run.metrics["test"]["candidates"][0] < 400
+    assert run.config["trained_rows"] == 3000 and 0 < run.metrics["test"]["candidates"] < 400
 
 
 def test_more_steps_leave_an_exact_model_exact(torus_run, tmp_path):

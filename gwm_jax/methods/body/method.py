@@ -101,7 +101,13 @@ class BodyMethod(Method):
             Choice({"lag": lag}, f"Hidden state {'helps' if lag else 'is of no use'}."),
             Choice({"horizon": horizon}, "In so many steps, the rates forget what they were."),
         ]
-        about = {"verdict": "found", "reason": reading, "circles": [], "maps": [], "candidates": []}
+        about: Metrics = {
+            "verdict": "found",
+            "reason": reading,
+            "circles": [],
+            "maps": [],
+            "candidates": [],
+        }
         about |= {"latent": str(space.group), "chosen": str(space.group)}
         about |= {"free_dimensions": sum(space.sizes[2:4])}
         return Prepared(table, choices, {"discovery": about, "symmetries": words})

@@ -8,6 +8,7 @@ else is taken to matter unless it is of no help at all.
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from gwm_jax.blocks import in_single_precision, jit_for_one_use
@@ -52,7 +53,7 @@ def find(
     @in_single_precision
     def initial(constants: Variables, obs: jax.Array) -> tuple[Variables, dict[str, jax.Array]]:
         def touch(own: Dynamics) -> object:
-            return own(own.started(own.read(obs[:1])), table.action[:1])
+            return own(own.started(own.read(obs[:1])), jnp.asarray(table.action[:1]))
 
         variables = {**dynamics.init(jax.random.key(0), method=touch), "constants": constants}
         own = dynamics.bind(variables)
@@ -63,7 +64,9 @@ def find(
     samples = dict(
         zip(hypotheses, linear_fit.samples(dynamics, table, train, hypotheses), strict=True)
     )
-    presumed = [(name,) for name in dynamics.space.body_views[:2] if name.isdecimal()]
+    presumed: list[tuple[str, ...]] = [
+        (name,) for name in dynamics.space.body_views[:2] if name.isdecimal()
+    ]
     presumed += [("heading",), AXES[:2]]
     hypotheses = [
         h for h in hypotheses if h in presumed or not _has_effect(samples[()], samples[h])

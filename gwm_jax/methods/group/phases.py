@@ -227,7 +227,7 @@ def main(
             stays = drawn.frames[:-1] == drawn.frames[1:]
             goes = ~(stays & jnp.asarray(anchor.stops)[drawn.action])
         runs = Runs(obs, drawn.action, drawn.key, goes)
-        guide = anchor and anchor.guide(network, rows, obs, done)
+        guide = anchor.guide(network, rows, obs, done) if anchor else None
         return of_runs(method, network, variables, runs, done, guide, horizon)
 
     def rate_factor(variables: Variables) -> jax.Array | None:
