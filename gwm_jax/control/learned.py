@@ -38,6 +38,7 @@ _LONGEST_HORIZON = 300
 _DECISIONS = 60  # in a rollout, at most. Each is held for its share of the steps.
 _NEAR = 0.01  # of the distance between two states of the log
 _SPEEDS = 0.1  # how much they count beside poses, since they are mostly a means
+_FASTER = 0.5  # of their range, by which they may leave it
 _OUT_OF_RANGE = 3.0  # the cost of each unit by which a state leaves the log's range
 
 
@@ -172,14 +173,18 @@ class Pursuit(Search):
 
         z = jax.lax.scan(decide, start, length=horizon // held)[1]
         poses = self.model.call("resting", z.reshape(-1, z.shape[-1])).reshape(z.shape)
-        of_poses = self._cost_of(poses, self.model.call("resting", goal))
-        return of_poses + _SPEEDS * self._cost_of(z, goal)
+        of_poses = self._cost_of(poses, self.model.call("resting", goal), 0)
+        return of_poses + _SPEEDS * self._cost_of(z, goal, _FASTER)
 
-    def _cost_of(self, z: jax.Array, goal: jax.Array) -> jax.Array:
-        """Of rollouts (T, B, D)."""
+    def _cost_of(self, z: jax.Array, goal: jax.Array, slack: float) -> jax.Array:
+        """Of rollouts (T, B, D), which may leave the log's range by so much of it."""
         group, (least, most) = self.model.group, self.range.bounds
         apart = jnp.sqrt(group.distance(z, goal, "squared") / self.range.apart**2 + _NEAR**2)
-        outside = jnp.maximum(least - group.features(z), group.features(z) - most).clip(0)
+        outside = jnp.maximum(least - group.features(z), group.features(z) - most)
+        # An angle has no end to fall off, so only lines count.
+        origin = group.identity()
+        is_line = group.features(origin + ~np.array(group.is_angular)) != group.features(origin)
+        outside = is_line * (outside - slack * (most - least)).clip(0)
         weights = jnp.linspace(0, 1, len(z))[:, None] ** 2
         # A goal that moves can be passed through, but not stayed at.
         near = jnp.mean(weights * (apart + jax.lax.cummin(apart))) / weights.mean()
