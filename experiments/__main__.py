@@ -37,6 +37,7 @@ NAMES = (
     "worth",
     "bodies",
     "body_control",
+    "scenes",
     "peer",
     "learner",
     "auxiliary_loss",

@@ -13,9 +13,11 @@ import numpy as np
 import gwm_jax as gwm
 from experiments import body_worlds, harness
 from experiments.harness import Row
+from gwm_jax.control import scoring
 
 _RANDOM_STEPS = 1000
 _TRIALS = 100
+_FIRST_LOG = 20  # its seed. Tuning saw only those below.
 _FIRST_TRIAL = 5_000_000  # its seed
 _UPRIGHT = np.array([0, 1, 0, 0, 0], np.float32)
 _HELD = 200  # the last steps of an episode
@@ -50,8 +52,8 @@ class Parking(gwm.control.Task):
 
 
 def parking(folder: Path, seed: int, trials: int = _TRIALS) -> Row:
-    """Each seed has its own log."""
-    data = body_worlds.random_log(body_worlds.BODIES["parking"], _RANDOM_STEPS, 10 + seed)
+    """Each seed has its own log. Random actions are tried beside the first."""
+    data = body_worlds.random_log(body_worlds.BODIES["parking"], _RANDOM_STEPS, _FIRST_LOG + seed)
     start = time.perf_counter()
     model = gwm.train(data, "auto", out=folder, config={"first_seed": seed}).model()
     policy = jax.block_until_ready(gwm.planner(model, data))
@@ -62,12 +64,13 @@ def parking(folder: Path, seed: int, trials: int = _TRIALS) -> Row:
         start = time.perf_counter()
         carry, _ = jax.block_until_ready(policy.step(carry, key, obs))
         times.append(time.perf_counter() - start)
-    scores = gwm.control.score(policy, Parking(trials))
-    return row | {
-        "success": [scores["success"]],
-        "random": scores["random"]["success"],
-        "action": 1e3 * np.median(times),
-    }
+    task = Parking(trials)
+    actors = {"success": scoring.Acting(policy, 0)} | (
+        {} if seed else {"random": scoring.at_random(0)}
+    )
+    for name, actor in actors.items():
+        row[name] = scoring.summary(own := task.trials(), scoring.play(task, own, actor))["success"]
+    return row | {"action": 1e3 * np.median(times)}
 
 
 class CartPole(gymnasium.Env):  # type: ignore[type-arg]
@@ -113,7 +116,7 @@ def swing_up(folder: Path, seed: int) -> Row:
     scores = gwm.run_agent(
         world, "planner", task=SwingUp(), rounds=4, out=folder, config={"first_seed": seed}
     )
-    return {"success": scores["success"], "random": scores["random"]["success"]}
+    return {"success": scores["success"][0], "random": scores["random"]["success"]}
 
 
 def main() -> None:
@@ -123,8 +126,8 @@ def main() -> None:
         results.add(f"swing_up_{seed}", swing_up, seed)
     results.publish(
         {
-            "success (%)": lambda row: harness.spread(row["success"], 0),
-            "random (%)": lambda row: f"{row['random']:.0f}",
+            "success (%)": lambda row: f"{row['success']:.0f}",
+            "random (%)": lambda row: f"{row.get('random', np.nan):.0f}",
             "model and policy (s)": lambda row: f"{row.get('training', np.nan):.0f}",
             "an action (ms)": lambda row: f"{row.get('action', np.nan):.2f}",
         }

@@ -32,7 +32,7 @@ def true_state(log: gwm.Transitions) -> np.ndarray:
 
 def beliefs_along(model: gwm.WorldModel, log: gwm.Transitions) -> gwm.Belief:
     """(N, ...) at the start of each transition."""
-    data = as_seen(model, log)
+    data = as_seen(model, log)[1]
     line = Timeline.of(data, np.arange(len(data)))
     found = filtering.along(model, filtering.evidence_of(model, data, line), line, True)
     return jax.tree.map(lambda x: x[line.before], found)
@@ -116,7 +116,7 @@ def _step(policy: Any, carry: Any, key: jax.Array, obs: jax.Array) -> tuple[Any,
 
 def goals(model: gwm.WorldModel, log: gwm.Transitions, source: Source) -> Row:
     """From an unknown start to the pose of a view that only one pose has, in 100 steps."""
-    true, view = true_state(log), as_seen(model, log).source
+    true, view = true_state(log), as_seen(model, log)[1].source
     rows = np.unique(np.column_stack([view, true]), axis=0, return_index=True)[1]
     rows = rows[np.bincount(view[rows])[view[rows]] == 1]
     result = {}

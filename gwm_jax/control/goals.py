@@ -26,6 +26,7 @@ class Goal:
         obs: one observation, or a set (G, ...) of which any will do.
         ignore: coordinates of the latent that may have any value, or "angles" for all that hold an
             orientation.
+        is_rewarded: `obs` are where rewards came. In a new scene, that is whatever looks the same.
 
     Example:
         >>> import jax, gwm_jax as gwm
@@ -40,6 +41,7 @@ class Goal:
     ignore: Sequence[int] | Literal["angles"] = dataclasses.field(
         default=(), metadata={"static": True}
     )
+    is_rewarded: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def __post_init__(self) -> None:
         if not isinstance(self.ignore, str):  # jit hashes it
@@ -51,7 +53,7 @@ class Goal:
 
         Where every step costs the same, they are those that end an episode.
         """
-        return cls(rewards.goal_observations(data))
+        return cls(rewards.goal_observations(data), is_rewarded=True)
 
 
 class Target(NamedTuple):

@@ -32,12 +32,13 @@ _STEEPEST = 3.0  # times the batch's usual gradient, that one rollout may pass b
 _BATCH = 32
 _WIDTHS = (64, 64)
 _RATE = 8e-3
-_CROSSINGS = 5.0  # of the log's spread at its usual speed, in one rollout
+_CROSSINGS = 1.5  # of the log's spread at its usual speed, in one rollout
 _SHORTEST_HORIZON = 20  # steps
 _LONGEST_HORIZON = 300
-_DECISIONS = 60  # in a rollout, at most. Each is held for its share of the steps.
+_DECISIONS = 100  # in a rollout, at most. Each is held for its share of the steps.
 _NEAR = 0.01  # of the distance between two states of the log
 _SPEEDS = 0.1  # how much they count beside poses, since they are mostly a means
+_MARGIN = 0.03  # of the range of the poses, by which to keep inside it
 _FASTER = 0.5  # of their range, by which they may leave it
 _OUT_OF_RANGE = 3.0  # the cost of each unit by which a state leaves the log's range
 
@@ -51,7 +52,7 @@ class LearnedPolicy(StatePlanner):
 
     Attributes:
         steps: its updates.
-        horizon: the steps of a rollout. By default, enough to cross the log's states a few times.
+        horizon: the steps of a rollout. By default, enough to cross the log's states.
         goals: observations (G, ...) to train for as well, if they are unlike any in the log.
 
     Example:
@@ -173,7 +174,7 @@ class Pursuit(Search):
 
         z = jax.lax.scan(decide, start, length=horizon // held)[1]
         poses = self.model.call("resting", z.reshape(-1, z.shape[-1])).reshape(z.shape)
-        of_poses = self._cost_of(poses, self.model.call("resting", goal), 0)
+        of_poses = self._cost_of(poses, self.model.call("resting", goal), -_MARGIN)
         return of_poses + _SPEEDS * self._cost_of(z, goal, _FASTER)
 
     def _cost_of(self, z: jax.Array, goal: jax.Array, slack: float) -> jax.Array:

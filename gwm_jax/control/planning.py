@@ -38,7 +38,7 @@ def planner(
         raise InputError(
             "Give `using` a Planner, such as gwm.control.MPC(horizon=5), and no horizon."
         )
-    seen, chosen = as_seen(model, data), using or model.planner
+    (model, seen), chosen = as_seen(model, data), using or model.planner
     if horizon is not None:
         chosen = dataclasses.replace(chosen if isinstance(chosen, MPC) else MPC(), horizon=horizon)
     return chosen.policy(model, seen)

@@ -44,6 +44,11 @@ class Policy(abc.ABC):
     def step(self, carry: Carry, key: jax.Array, obs: Observation) -> tuple[Carry, jax.Array]:
         """The next carry, and the action to take."""
 
+    @property
+    def takes_sets(self) -> bool:
+        """Internal: whether its goal may be a `Goal`."""
+        return False
+
     def __call__(self, key: jax.Array, obs: Observation, goal_obs: Observation) -> jax.Array:
         """An action, with nothing remembered. It plans anew, so in a loop use `init` and `step`."""
         return self.step(self.init(goal_obs), key, obs)[1]
@@ -121,6 +126,10 @@ class LatentPolicy(Policy):
     search: Search
     stored_actions: jax.Array | None  # by number; None if the search gives stored actions itself
 
+    @property
+    def takes_sets(self) -> bool:
+        return self.search.takes_sets
+
     def init(self, goal_obs: Observation | Goal) -> Carry:
         return _aim(self, *self._goal(goal_obs))
 
@@ -194,7 +203,7 @@ def _seen(search: Search, obs: jax.Array, carry: _Episode) -> tuple[Latent, jax.
     return jax.lax.cond(is_seen, lambda: z, expected), carry.has_seen | is_seen
 
 
-def _unless_aimless(has_goal: jax.Array, action: jax.Array) -> jax.Array:
+def unless_aimless(has_goal: jax.Array, action: jax.Array) -> jax.Array:
     if action.dtype.kind == "b":
         return action & has_goal
     return jnp.where(
@@ -211,7 +220,7 @@ def _act(
     course, chosen = policy.search.choose(key, z, carry.course)
     course, action = either(has_seen, course, carry.course), policy._stored(chosen)
     later = _Episode(course, z, action.astype(carry.action.dtype), has_seen, carry.has_goal)
-    return later, _unless_aimless(carry.has_goal, action)
+    return later, unless_aimless(carry.has_goal, action)
 
 
 @jax.jit

@@ -8,7 +8,7 @@ import numpy as np
 
 from gwm_jax.control.batches import Batch
 from gwm_jax.control.goals import Goal, Observation
-from gwm_jax.control.policy import LatentPolicy, Policy
+from gwm_jax.control.policy import Policy
 from gwm_jax.envs.task import Env, Task, Trial
 from gwm_jax.envs.workers import exit_on_sigterm
 from gwm_jax.errors import InputError
@@ -107,9 +107,10 @@ class Acting:
 
 def goal_of(trial: Trial, policy: Policy) -> Observation | Goal:
     """All that a trial says of its goal, if the policy can take it."""
-    if not isinstance(policy, LatentPolicy) or not policy.search.takes_sets:
+    if not policy.takes_sets:
         return trial.goal_obs
-    return Goal(trial.goal_obs if trial.goal_set is None else trial.goal_set, trial.ignore)
+    frames = trial.goal_obs if trial.goal_set is None else trial.goal_set
+    return Goal(frames, trial.ignore, trial.is_rewarded)
 
 
 def at_random(seed: int) -> Actor:

@@ -152,8 +152,16 @@ class ObservationFormat:
             table, listed = np.zeros((obs.shape[1], 2), int), np.array(self.categories)
             table[listed[:, 0]] = listed[:, 1:]
             return spaces.one_hot(obs, table)
+        return self.as_images(obs)
+
+    def grid(self, canonical: Any) -> Any:
+        """`as_images`, of a canonical batch."""
+        return canonical if self.is_image else self.as_images(canonical)
+
+    def as_images(self, obs: Any) -> Any:
+        """A batch of frames or grids, flat or as stored, as (B, H, W, C), however small."""
         if self.channels_first:
-            return obs.transpose(0, 2, 3, 1)
+            return obs.reshape(len(obs), *self.shape).transpose(0, 2, 3, 1)
         return obs.reshape(len(obs), *self.image_shape)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gwm_jax.data import backgrounds
 from gwm_jax.data.dataset import Dataset, first_seen_ids
 from gwm_jax.errors import InputError
 
@@ -80,7 +81,7 @@ def draw_split(
 
     A held-out transition with a copy among the training rows is in neither part, unless it
     `keeps_copies`: a filter needs whole runs, and to it the same view need not be the same state.
-    A split that hides every use of an action, or every end of an episode, is drawn again.
+    A split that hides every use of an action, every ending or every reward is drawn again.
 
     With `growing`, each is held out with that probability instead of in that exact share, so that
     none changes sides when more data is appended.
@@ -131,13 +132,14 @@ def _have_copies(data: Dataset, rows: np.ndarray, among: np.ndarray) -> np.ndarr
 
 
 def _can_be_learned(data: Dataset, is_train: np.ndarray) -> bool:
-    """Whether training sees every action (and so every object), and some episode's end."""
+    """Whether training sees every action (and so every object), an ending and a reward."""
     has_actions = (
         not data.actions.is_discrete
         or np.bincount(data.action, is_train).astype(bool)[data.action].all()
     )
-    ends = data.terminal
-    return bool(has_actions and (ends is None or ends[is_train].any() == ends.any()))
+    wins = None if data.reward is None else data.reward > np.median(data.reward)
+    events = [each for each in (data.terminal, wins) if each is not None]
+    return bool(has_actions and all(each[is_train].any() == each.any() for each in events))
 
 
 def _units(data: Dataset, kind: str) -> np.ndarray:
@@ -145,6 +147,8 @@ def _units(data: Dataset, kind: str) -> np.ndarray:
         return data.pairs()
     if kind == "time":
         return np.arange(len(data)) * min(_TIME_BLOCKS, len(data)) // len(data)
+    if kind == "scenes" and len(data.observations.shape) > 1:
+        return backgrounds.layouts(data)
     key, labels = ("scene", data.scene) if kind == "scenes" else ("episode", data.episode)
     if labels is None:
         raise InputError(

@@ -76,22 +76,28 @@ class Tiles:
 
 
 def side_of(data: Dataset) -> int:
-    """The side of the tiles that the frames are made of, or 0 if they have none that serve."""
-    observations = data.observations
-    if not data.states_recur or observations.stack > 1:
+    """The side of the tiles whose moments tell the frames apart, or 0 if there are none."""
+    if not data.states_recur or data.observations.stack > 1:
         return 0
-    states = data.states()
-    grids = list(filter(None, (Tiles.of(observations, side) for side in range(1, 65))))
-    if not grids:
-        return 0
-    sample = data.read(states[:: math.ceil(len(states) / data.affordable(_SAMPLE))])
-    counts = [len(np.unique(each.kinds(sample))) for each in grids]
-    most = min(_MOST_KINDS, _MORE_KINDS * min(counts))
-    for tiles, count in zip(grids[::-1], counts[::-1], strict=True):
-        # Two things of one kind can move so that their moments stay.
-        if count <= most and len(np.unique(tiles(sample), axis=0)) == len(sample):
+    # Two things of one kind can move so that their moments stay.
+    for tiles in grids_of(data):
+        if len(np.unique(tiles(sample := _sample(data)), axis=0)) == len(sample):
             return tiles.side
     return 0
+
+
+def grids_of(data: Dataset) -> list[Tiles]:
+    """The ways to cut the frames into a few kinds of tile, with the largest tiles first."""
+    grids = list(filter(None, (Tiles.of(data.observations, side) for side in range(64, 0, -1))))
+    sample = _sample(data) if grids else None
+    counts = [len(np.unique(each.kinds(sample))) for each in grids]
+    most = min(_MOST_KINDS, _MORE_KINDS * min(counts, default=0))
+    return [tiles for tiles, count in zip(grids, counts, strict=True) if count <= most]
+
+
+def _sample(data: Dataset) -> np.ndarray:
+    states = data.states()
+    return data.read(states[:: math.ceil(len(states) / data.affordable(_SAMPLE))])
 
 
 def _mixed(x: Any) -> Any:

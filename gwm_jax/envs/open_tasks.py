@@ -62,7 +62,9 @@ class Rewards(Episodes):
 
     def _draw(self, env: Env, rng: np.random.Generator) -> list[Trial]:
         goals = rewards.goal_observations(self._log)
-        return [Trial(goals[0, ...], seed, goal_set=goals) for seed in range(_TRIALS)]
+        return [
+            Trial(goals[0, ...], seed, goal_set=goals, is_rewarded=True) for seed in range(_TRIALS)
+        ]
 
 
 class Walks(Episodes):

@@ -14,17 +14,26 @@ from gwm_jax.errors import InputError
 
 
 def make(name: str, options: Mapping[str, Any], others: Sequence[str]) -> gymnasium.Env[Any, Any]:
-    """The environment with this id. `options` go to it, but for `keys`. `others` are our worlds."""
+    """The environment with this id. `others` are our worlds.
+
+    `options` go to it, but for `keys`, and for MiniGrid's `view`.
+    """
+    own = {"keys"}
     if name.startswith(("MiniGrid-", "BabyAI-")):
         importlib.import_module("minigrid")  # which registers them
+        own.add("view")
     try:
-        env = gymnasium.make(name, **{k: v for k, v in options.items() if k != "keys"})
+        env = gymnasium.make(name, **{k: v for k, v in options.items() if k not in own})
     except Exception as error:  # an environment answers a wrong option as it likes
         raise InputError(
             f"Cannot make the world {name!r} ({error!r}). Choose from {', '.join(others)}, or give "
             "a Gymnasium id, as MODULE:ID if a module registers it."
         ) from error
     try:
+        if "view" in own & options.keys():
+            from gwm_jax.envs.from_above import FromAbove
+
+            env = FromAbove(env, options["view"])
         return _AsArrays(env, options.get("keys"))
     except BaseException:
         env.close()

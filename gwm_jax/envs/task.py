@@ -26,6 +26,7 @@ class Trial(NamedTuple):
         goal_set: observations (G, ...) of which any will do. The built-in planners get these in
             place of `goal_obs`. Every trial of a task has as many.
         ignore: for the same planners, as in `Goal`. Every trial of a task has the same.
+        is_rewarded: likewise.
     """
 
     goal_obs: np.ndarray
@@ -35,6 +36,7 @@ class Trial(NamedTuple):
     shortest: float = math.nan
     goal_set: np.ndarray | None = None
     ignore: Sequence[int] | Literal["angles"] = ()
+    is_rewarded: bool = False
 
 
 class Task(abc.ABC):

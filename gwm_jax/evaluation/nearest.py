@@ -40,7 +40,7 @@ def nearest_frames(model: WorldModel, data: Transitions, z: Latent, count: int =
         >>> bool((gwm.nearest_frames(model, data, z)[:, 0] == data.next_obs).all())
         True
     """
-    indexed, leading = as_seen(model, data), model.latent_axes(z)
+    (model, indexed), leading = as_seen(model, data), model.latent_axes(z)
     states = indexed.states()
     if not 1 <= count <= len(states):
         raise InputError(f"count is {count}; the data has {len(states)} distinct observations.")
@@ -57,15 +57,16 @@ def nearest(
     return frames[in_blocks(functools.partial(_closest, model.group, count, known), z)]
 
 
-def as_seen(model: WorldModel, data: Transitions) -> Dataset:
-    """`data` as this model reads it: stacked as its own was, if that is still to do."""
+def as_seen(model: WorldModel, data: Transitions) -> tuple[WorldModel, Dataset]:
+    """The model for frames of the data's size, and `data` as it reads it: stacked, if need be."""
     if not isinstance(model, WorldModel):
         raise InputError(f"model is a {type(model).__name__}; pass run.model() or gwm.load(path).")
     data = matched(data, model.observations, model.actions)
+    model = model.sized_for(data.frames)
     if data.frames.shape[1:] != model.observations.shape:
         data = stack_frames(data, model.observations.stack)
     model.observations.require(data.frames, "the model")
-    return index(data, model.actions, model.observations)
+    return model, index(data, model.actions, model.observations)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

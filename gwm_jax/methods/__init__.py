@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 # Each is a folder beside this file, which no other code imports.
-_FAMILIES = ("group", "belief", "body", "objects", "rigid", "baselines")
+_FAMILIES = ("group", "belief", "body", "scene", "objects", "rigid", "baselines")
 
 BUILT_IN: dict[str, Method] = {
     name: method

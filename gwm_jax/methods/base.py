@@ -33,8 +33,8 @@ class Traits(NamedTuple):
         takes_world_settings: a built-in world's own latent and settings are meant for it.
         reads_episodes: its state depends on an episode so far, and not on one observation.
         memory_family: the method that takes its place where one observation is not the state.
-        reads_columns: with `latent="auto"` and no model named, it is tried first. Its `prepare`
-            raises `Unsuited` unless the observations hold the state.
+        is_tried_first: with `latent="auto"` and no model named, it comes before the group
+            model. Its `defaults` or `prepare` raise `Unsuited` unless the data is of its kind.
         scored_segment: if given, only the first frame of each run of so many steps is scored.
     """
 
@@ -44,7 +44,7 @@ class Traits(NamedTuple):
     reads_episodes: bool = False
     memory_family: str | None = None
     scored_segment: int | None = None
-    reads_columns: bool = False
+    is_tried_first: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -42,6 +42,14 @@ class Network(nn.Module):
         """Touches every variable, so that `init` creates them all."""
         return self.predict(self.encode(obs), action)
 
+    def resized(self, shape: tuple[int, ...]) -> "Network | None":
+        """Internal: the same network for frames of this shape, if it takes any size."""
+        return None
+
+    def leading_axes(self, z: Latent) -> tuple[int, ...] | None:
+        """Internal: those of its latents, if their size may vary."""
+        return None
+
     def observe(self, z: Latent, action: jax.Array, expected: Latent, encoded: Latent) -> Latent:
         """Internal: the latent after `action`, from its prediction and the next observation."""
         return encoded

@@ -62,7 +62,17 @@ class WorldModel:
 
     def encode(self, obs: ArrayLike | Mapping[str, ArrayLike]) -> Latent:
         """The latents (..., D) of observations (..., *shape). One that is not finite gives NaN."""
-        return self.encode_centred(centred(self.observations, obs))
+        model = self.sized_for(obs)
+        return model.encode_centred(centred(model.observations, obs))
+
+    def sized_for(self, obs: Any) -> "WorldModel":
+        """Internal: the model for frames (..., *shape) of this size, if it takes any."""
+        own = self.observations.shape
+        shape = own if isinstance(obs, Mapping) else np.shape(obs)[-len(own) :]
+        if shape == own or len(shape) < len(own) or not (network := self.network.resized(shape)):
+            return self
+        observations = dataclasses.replace(self.observations, shape=shape)
+        return dataclasses.replace(self, network=network, observations=observations)
 
     def encode_centred(self, obs: jax.Array) -> Latent:
         """Internal: `encode`, after `centred`."""
@@ -157,6 +167,7 @@ class WorldModel:
             actions: the T actions between them, (T, ...).
             dt: one duration, or (T, ...) of them.
         """
+        self = self.sized_for(obs)
         obs, actions = centred(self.observations, obs), jnp.asarray(actions)
         leading = _leading_axes("Observations", obs.shape, self.observations.shape)
         if not leading or self._canonical(actions)[1].shape != (leading[0] - 1, *leading[1:]):
@@ -169,6 +180,7 @@ class WorldModel:
 
     def belief(self, obs: ArrayLike | Mapping[str, ArrayLike]) -> Belief:
         """Where it may be after an episode's first observation (..., *shape). See `update`."""
+        self = self.sized_for(obs)
         return _first(self, _evidence(self, centred(self.observations, obs)))
 
     def update(
@@ -179,6 +191,7 @@ class WorldModel:
         dt: ArrayLike | None = None,
     ) -> Belief:
         """The belief after an action and the observation that followed: one step of `filter`."""
+        self = self.sized_for(obs)
         obs, leading = centred(self.observations, obs), jnp.shape(belief.steps)
         if obs.shape != leading + self.observations.shape:
             raise InputError(
@@ -217,6 +230,8 @@ class WorldModel:
 
     def latent_axes(self, z: Latent) -> tuple[int, ...]:
         """Internal: the leading axes of `z`, if it is latents of this model."""
+        if (leading := self.network.leading_axes(z)) is not None:
+            return leading
         one = abstract(self.network, self.observations, self.actions).latent
         if (more := self.network.velocity_size) and jnp.shape(z)[-1:] == (one.size + more,):
             return jnp.shape(z)[:-1]

@@ -84,7 +84,7 @@ def ensemble(
     start = Start.of(run, OwnParts())
     if len(start.models) < 2 or not 0 < level < 1:
         raise InputError("An ensemble takes a run of 2 seeds or more, and a level between 0 and 1.")
-    indexed, rows = as_seen(start.models[0], data), np.arange(len(data))
+    indexed, rows = as_seen(start.models[0], data)[1], np.arange(len(data))
     for model in start.models:
         own = start._replace(models=[model], origin=model.origin or start.origin)
         if chosen := own.holdout(data, {}):

@@ -56,7 +56,7 @@ def decide(method: Method | None, data: Dataset, chosen: Flat, own: OwnParts) ->
     """The method, unless one is given; its defaults; memory or none; and what the method finds."""
     first = []
     if method is None:
-        if recipe := _from_columns(data, chosen, own):
+        if recipe := _tried_first(data, chosen, own):
             return recipe
         method, reason = _suiting(data)
         first.append(Choice({"model": methods.name_of(method)}, reason))
@@ -134,16 +134,16 @@ def recall(
     )
 
 
-def _from_columns(data: Dataset, chosen: Flat, own: OwnParts) -> Recipe | None:
-    """That of a method which reads the state off the observations, if it can and may."""
+def _tried_first(data: Dataset, chosen: Flat, own: OwnParts) -> Recipe | None:
+    """That of a method for one kind of data, if the data is such and the user leaves it open."""
     is_open = chosen.get("latent") == "auto" and chosen.get("preset", "default") == "default"
     if not is_open or chosen.get("memory") == "on" or chosen.get("online_rounds"):
         return None
     for name, method in methods.BUILT_IN.items():
-        if method.traits.reads_columns:
-            first = [Choice({"model": name}, "The observations hold the state.")]
-            recipe = _with_defaults(method, data, chosen, own, first)
+        if method.traits.is_tried_first:
+            first = [Choice({"model": name}, "The data is of its kind.")]
             with contextlib.suppress(Unsuited):
+                recipe = _with_defaults(method, data, chosen, own, first)
                 recipe = recipe.prepared(_survey(recipe.settings, data, chosen))
                 recipe.settings.require_read(chosen)
                 return recipe._replace(settings=recipe.settings.with_own(own))

@@ -46,7 +46,7 @@ class Rounds:
             if path and path.with_suffix(".npz").exists():
                 log = load_data(path.with_suffix(".npz"), assume={"checks": "off"})
             else:
-                policy = self.plan(model, as_seen(model, log))
+                policy = self.plan(*as_seen(model, log))
                 log = _joined(
                     log, self._collect(policy, steps, np.random.default_rng([seed, round_]))
                 )
@@ -55,7 +55,7 @@ class Rounds:
                     save_data(log, path.with_suffix(".npz"))
             _LOG.info("Round %d of %d, on %d steps.", round_, self.count, len(log))
             model = train(log, start=model, holdout=0, out=path, progress=self.progress).model()
-        return model, as_seen(model, log)
+        return as_seen(model, log)
 
     def _collect(self, policy: Policy, steps: int, rng: np.random.Generator) -> Transitions:
         trials = scoring.trials_of(self.task)

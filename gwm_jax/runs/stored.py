@@ -133,7 +133,7 @@ def evaluate(
                 "Choosing candidates or a seed scores the run again, so give data too."
             )
         return migration.metrics(metrics, record.format_version, record.config["model"])
-    stored = Stored.open(path, OwnParts(model, latent, encoder))
+    stored = Stored.open(path, OwnParts(model, latent, encoder)).sized_for(data)
     settings = stored.settings.changed({} if candidates is None else {"candidates": candidates})
     given, indexed = stored.read(data)
     if indexed.fingerprint == stored.record.data:
@@ -154,7 +154,8 @@ def evaluate(
         name: metrics[name] for name in ("actions", *record.metrics) if name in metrics
     } | about
     metrics = measure(settings, trained, about)
-    if indexed.fingerprint != stored.record.data and (path / PROFILE).exists():
+    is_same_size = stored.record.observations == record.observations
+    if indexed.fingerprint != stored.record.data and is_same_size and (path / PROFILE).exists():
         profile = novelty.Profile(**weights.load_tree(path / PROFILE, record))
         metrics["unlike_training"] = share = profile.novel_share(indexed)
         for reasons in metrics["reasons"] if share > novelty.UNLIKE else ():
@@ -183,7 +184,7 @@ def encode(
         >>> gwm.encode("ring", gwm.World("passage").collect())["z"].shape
         (14, 1)
     """
-    stored = Stored.open(_folder(run), OwnParts(model, latent, encoder))
+    stored = Stored.open(_folder(run), OwnParts(model, latent, encoder)).sized_for(data)
     chosen = weights.require_finite(_pick(stored.models, seed), _whose(run, seed))
     (data, indexed), rows = stored.read(data), np.arange(len(data))
     both = scoring.encode_frames(chosen, indexed, np.append(indexed.source, indexed.target))
@@ -218,6 +219,12 @@ class Stored(NamedTuple):
         network = settings.method.network(record.observations, record.actions)
         stacked = weights.load(path, record, network, len(settings.members.seed_numbers))
         return cls(record, settings, weights.models_of(settings, network, record, stacked))
+
+    def sized_for(self, data: Transitions) -> "Stored":
+        """For the data's frames, if its models take any size."""
+        models = [model.sized_for(getattr(data, "frames", ())) for model in self.models]
+        record = dataclasses.replace(self.record, observations=models[0].observations)
+        return Stored(record, self.settings, models)
 
     def read(self, data: Transitions) -> tuple[Transitions, Dataset]:
         """`data` as the run's models see it."""

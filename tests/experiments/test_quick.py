@@ -36,6 +36,7 @@ ROWS = {
     "whole_jobs": "closure_100000",
     "learner": "scan_dial",
     "auxiliary_loss": "group_latent",
+    "scenes": "new_lava_grid",
     "size": "groups",
 }
 

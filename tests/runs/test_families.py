@@ -14,12 +14,15 @@ import gwm_jax as gwm
 SCRIPT = """
 import math, sys, gwm_jax as gwm
 ring = gwm.World("passage", transitions=400)
+grid = gwm.World("MiniGrid-DoorKey-5x5-v0", view="grid", transitions=400)
 RUNS = {
     "group": (ring, {"model": "group"}),
     "belief": (ring, {"model": "belief"}),
     "baselines": (ring, {"model": "prae", "latent": "R2"}),
     "objects": (gwm.World("shapes", transitions=200), {"model": "cswm_n"}),
     "rigid": (gwm.World("tabletop", transitions=400, pixels=False), {}),
+    "body": (gwm.World("Pendulum-v1", transitions=400), {"model": "body"}),
+    "scene": (grid, {"model": "scene"}),
 }
 assert gwm.__file__.startswith(sys.argv[1])
 for family in sys.argv[2:]:
@@ -29,7 +32,9 @@ for family in sys.argv[2:]:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kept", [("group",), ("belief", "objects", "rigid", "baselines")])
+@pytest.mark.parametrize(
+    "kept", [("group",), ("belief", "body", "scene", "objects", "rigid", "baselines")]
+)
 def test_the_others_train_once_families_are_deleted(tmp_path, kept):
     methods = shutil.copytree(Path(gwm.__file__).parent, tmp_path / "gwm_jax") / "methods"
     for family in set(gwm.methods._FAMILIES) - set(kept):

@@ -51,7 +51,7 @@ _TRIAL = 0.25  # of the main phase's steps
 class BodyMethod(Method):
     """Lowers the mean of each part's distance from the log along rollouts. See docs/bodies.md."""
 
-    traits: ClassVar[Traits] = Traits(reads_sweeps=True, reads_columns=True)
+    traits: ClassVar[Traits] = Traits(reads_sweeps=True, is_tried_first=True)
 
     latent: str = "auto"
     pose_columns: str = "auto"
