@@ -92,7 +92,7 @@ def test_a_stored_rigid_model_keeps_its_contacts():
             f"v2/{x}"
             for x in ("histogram", "velocity", "particles", "slips", "walls", "scan", "fan")
         ),
-        *(f"v3/{x}" for x in ("torus", "scans")),
+        *(f"v3/{x}" for x in ("torus", "scans", "body")),
     ],
 )
 def test_each_kind_of_stored_model_follows_and_predicts_as_it_did(name):
@@ -104,3 +104,12 @@ def test_each_kind_of_stored_model_follows_and_predicts_as_it_did(name):
         np.testing.assert_allclose(model.predict(z[:-1], action), stored["predicted"], atol=1e-4)
         np.testing.assert_allclose(points, stored["outcomes"], atol=1e-4)
         np.testing.assert_allclose(chances, stored["chances"], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["tiles", "pixels"])
+def test_a_stored_scene_model_predicts_as_it_did(name):
+    model = gwm.load(VERSION_1.with_name("v3") / name)
+    with np.load(VERSION_1.with_name("v3") / f"{name}.npz") as stored:
+        predicted = model.predict(model.encode(stored["obs"]), stored["action"])
+        np.testing.assert_allclose(predicted.pose, stored["pose"], atol=1e-3)
+        np.testing.assert_allclose(predicted.cells, stored["cells"], atol=1e-3)

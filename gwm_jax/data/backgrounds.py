@@ -10,12 +10,14 @@ from gwm_jax.data.thumbnails import pooled
 _FRAMES = 12  # of each episode, that are read
 _SIDE = 64  # to which larger frames are scaled down
 _TOLERANCE = 0.08  # of the range of the values
+_SEVERAL = 2.5  # layouts, if each had an equal share of the rows
 _PROBES = 256  # entries that are compared first
 
 
-def count(data: Dataset) -> float:
-    """How many layouts there are, if each had an equal share: a few odd episodes add little."""
-    return float(1 / np.sum((np.bincount(layouts(data)) / len(data)) ** 2))
+def differ(data: Dataset) -> bool:
+    """Whether there are several layouts. A few odd episodes count for little."""
+    shares = np.bincount(layouts(data)) / len(data)
+    return bool(data.continues.any() and 1 / np.sum(shares**2) >= _SEVERAL)
 
 
 @functools.lru_cache(maxsize=2)

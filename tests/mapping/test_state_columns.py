@@ -67,6 +67,12 @@ def test_an_unwrapped_angle_is_a_circle_and_a_slider_is_not():
     assert str(read(*pendulum(lambda x: x)).columns) == "line=0"
 
 
+def test_a_slider_on_a_short_wavy_track_is_no_circle():
+    data = gwm.World("MountainCar-v0", transitions=3000).collect()
+    moves = np.stack([data.obs, data.next_obs], 1), np.eye(3)[data.action][:, None]
+    assert str(read(*moves).columns) == "line=0"
+
+
 def test_copies_flags_and_sensors_are_no_poses():
     state, action = car()
     flag = (state[..., 2:3] > 0).astype(float)

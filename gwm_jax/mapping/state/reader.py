@@ -16,7 +16,7 @@ from gwm_jax.mapping.state.columns import DEGREE, Columns, Part
 from gwm_jax.mapping.state.moves import IS_RATE, Moves, as_rate, surprise
 
 _CLEARLY_SIMPLER = 0.3  # nats a step, by which the body's frame must win
-_PERIODIC = 0.05  # nats a step, by which a cosine and a sine must beat a parabola
+_PERIODIC = 0.02  # nats a step, by which a cosine and a sine must beat a parabola
 _SMOOTH = 0.7  # a pose's steps are at most so long, over the spread of its values
 _MOST_UNTOLD = 8  # columns among which a body is sought, if none is an angle or a rate
 _EULER_NAMES = ("roll|phi", "pitch|theta", "yaw|psi")
@@ -250,7 +250,9 @@ def _as_circle(moves: Moves, line: Part, rate: tuple[int, ...]) -> Part:
         for unit in (1.0, DEGREE)
     }
     unit = min(waves, key=waves.__getitem__)
-    return Part("angle", line.columns, unit) if waves[unit] < plain else line
+    # Over less than half a turn, a wave is only one more smooth curve.
+    is_circle = waves[unit] < plain and unit * np.ptp(x) > np.pi
+    return Part("angle", line.columns, unit) if is_circle else line
 
 
 def _vectors(moves: Moves, columns: Columns, plain: list[int]) -> list[Part]:
