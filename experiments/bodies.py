@@ -86,7 +86,7 @@ def drone(folder: Path) -> Row:
     return row | {"ours": each, "no_change": errors(first)}
 
 
-def _pendulum_runs() -> list[np.ndarray]:
+def pendulum_runs() -> list[np.ndarray]:
     """Each run's angle, speed and torque (T, 3), every 20 ms."""
     runs = []
     for path in sorted(Path(RECORDINGS.value, "pendulum").glob("*.csv.gz")):
@@ -96,7 +96,7 @@ def _pendulum_runs() -> list[np.ndarray]:
     return runs
 
 
-def _joined(runs: list[np.ndarray]) -> gwm.Transitions:
+def joined(runs: list[np.ndarray]) -> gwm.Transitions:
     before, after = (
         np.concatenate([run[at] for run in runs]) for at in (slice(-1), slice(1, None))
     )
@@ -108,9 +108,9 @@ def _joined(runs: list[np.ndarray]) -> gwm.Transitions:
 
 def pendulum(folder: Path, held: int) -> Row:
     """Degrees after half a second, beside a fit of gravity, damping and the torque's gain."""
-    runs = _pendulum_runs()
-    first, torques, true = windows(_joined([runs.pop(held)]), _PENDULUM_AHEAD)
-    run, row = trained(folder, data := _joined(runs))
+    runs = pendulum_runs()
+    first, torques, true = windows(joined([runs.pop(held)]), _PENDULUM_AHEAD)
+    run, row = trained(folder, data := joined(runs))
 
     def terms(obs: np.ndarray, torque: np.ndarray) -> np.ndarray:
         return np.column_stack([np.sin(obs[:, 0]), obs[:, 1], torque])
@@ -172,7 +172,7 @@ def main() -> None:
         results.add(f"simulated_{name}_tenth", simulated, name, _STEPS // 10)
     if Path(RECORDINGS.value).is_dir():
         results.add("drone", drone)
-        for held in range(len(_pendulum_runs())):
+        for held in range(len(pendulum_runs())):
             results.add(f"pendulum_{held}", pendulum, held)
 
     def cells(*keys: str) -> dict[str, Any]:

@@ -61,11 +61,15 @@ def laser_log(name: str, kind: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return np.array([at for at, _ in records]), np.array(poses), np.array(ranges)
 
 
+def odometry_steps(odometry: np.ndarray) -> np.ndarray:
+    group: Any = gwm.groups.SE2()
+    return np.asarray(group.compose(group.inverse(odometry[:-1]), odometry[1:]), float)
+
+
 def building(folder: Path, name: str) -> Row:
     """From a plain CSV: the map of the whole log, and a run that follows its last fifth."""
     (times, odometry, ranges), true = laser_log(name, "gfs"), laser_log(name, "corrected_log")[1]
-    group: Any = gwm.groups.SE2()
-    moves = np.asarray(group.compose(group.inverse(odometry[:-1]), odometry[1:]), float)
+    group, moves = gwm.groups.SE2(), odometry_steps(odometry)
     header = ",".join(["time", "dx", "dy", "dtheta", *(f"r{n}" for n in range(ranges.shape[1]))])
     table = np.column_stack([times, np.pad(moves, ((0, 1), (0, 0))), ranges])
     np.savetxt(path := folder.with_suffix(".csv"), table, "%.6f", ",", header=header, comments="")
@@ -103,7 +107,8 @@ def building(folder: Path, name: str) -> Row:
     return row | {"followed_anywhere": 100 * is_near.mean(), "ahead": missed}
 
 
-def beacons(_: Path) -> Row:
+def beacon_log() -> tuple[gwm.Transitions, np.ndarray]:
+    """And the true places (T,), as complex numbers."""
     with gzip.open(Path(RECORDINGS.value, "uwb", "Data_Indoor_UWB.txt.gz"), "rt") as file:
         lines = [line.split() for line in file]
     wheels, ranges, camera = (
@@ -113,22 +118,33 @@ def beacons(_: Path) -> Row:
     times = wheels[:, 0]
     each = (ranges[ranges[:, 5] == beacon] for beacon in np.unique(ranges[:, 5]))
     obs = np.column_stack([np.interp(times, own[:, 0], own[:, 1]) for own in each])
-    true = np.interp(times, camera[:, 0], places(camera[:, 1:]))[:-1]
-    found, row = timed_map(chain(obs, wheels[:-1, 1:3], dt=np.diff(times)))
+    true = np.interp(times, camera[:, 0], places(camera[:, 1:]))
+    return chain(obs, wheels[:-1, 1:3], dt=np.diff(times)), true
+
+
+def beacons(_: Path) -> Row:
+    data, true = beacon_log()
+    (found, row), true = timed_map(data), true[:-1]
 
     def error(place: np.ndarray, scales: bool) -> float:
         return min(apart(own, true, scales) for own in (place, place.conj()))
 
-    plain = np.linalg.svd(obs[:-1] - obs.mean(axis=0), full_matrices=False)[0]
+    plain = np.linalg.svd(data.obs - data.obs.mean(axis=0), full_matrices=False)[0]
     return row | {"ours": error(places(found.poses), False), "plain": error(places(plain), True)}
 
 
-def head_direction(_: Path, has_turns: bool) -> Row:
+def head_cells() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Counts of spikes (T, C), the head's angle (T,), and its turns (T − 1, 1)."""
     stored = scipy.io.loadmat(Path(RECORDINGS.value, "head_direction", "dataHD.mat"))
     count = min(len(stored["Qrun"]), len(stored["angRun"])) // _BIN
     spikes = stored["Qrun"][: count * _BIN].reshape(count, _BIN, -1).sum(axis=1, dtype=np.float32)
     angle = np.angle(np.exp(1j * stored["angRun"][: count * _BIN, 1]).reshape(count, -1).sum(1))
-    turns = np.angle(np.exp(1j * np.diff(angle)))[:, None]
+    return spikes, angle, np.angle(np.exp(1j * np.diff(angle)))[:, None]
+
+
+def head_direction(_: Path, has_turns: bool) -> Row:
+    spikes, angle, turns = head_cells()
+    count = len(spikes)
     found, row = timed_map(chain(spikes, turns if has_turns else np.zeros(count - 1, int)))
     roots = np.sqrt(spikes[:-1])
     phase = np.angle(places(np.linalg.svd(roots - roots.mean(axis=0), full_matrices=False)[0]))

@@ -13,7 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     page.name: blocks
-    for page in sorted(ROOT.glob("docs/*.md"))
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if (blocks := re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.S))
 }
 

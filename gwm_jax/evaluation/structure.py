@@ -8,7 +8,6 @@ import numpy as np
 
 from gwm_jax.blocks import in_blocks
 from gwm_jax.data.dataset import Dataset
-from gwm_jax.data.thumbnails import flat_thumbnails
 from gwm_jax.evaluation import scoring
 from gwm_jax.evaluation.geometry import StepCoordinates, spread, steps_between
 from gwm_jax.evaluation.trained import Metrics
@@ -20,8 +19,6 @@ _FEWEST = 100  # rows, on which neighbouring actions are compared
 _COUNTED = 20_000  # rows, where states recur
 _TRIMMED = 0.1  # the share of steps that may meet a wall
 _FEW_DIMENSIONS = 6  # of continuous actions, whose products are then fitted too
-_TOGETHER = 0.3  # steps' lengths in the latent
-_UNLIKE = ((3.0, 0.5), (1.1, 0.85))  # times a step in the observations, and unrelated ones
 _LATTICE = 0.8  # the coherence of angles with evenly spaced ones
 
 
@@ -29,11 +26,9 @@ def measure(model: WorldModel, data: Dataset) -> Metrics:
     """From steps that change the observation.
 
     Returns:
-        For each circle, the widest `gap` that no state lies in, in degrees and less two turns; its
-        `winding`, the states that its smallest turn passes; and how `irregular` its turns are.
-        The same of the free coordinates, `irregular_rest`, and of rotations in space,
-        `irregular_rotation`. The share of states that are `merged` with one that looks quite
-        different. What the actions of a neighbouring row leave
+        For each circle, its `winding`, which is the states that its smallest turn passes, and how
+        `irregular` its turns are. The same of the free coordinates, `irregular_rest`, and of
+        rotations in space, `irregular_rotation`. What the actions of a neighbouring row leave
         unexplained of the steps, over what their own do: `shifted`. Where states recur, the
         outcomes that the actions leave open, over those that shuffled ones do: `unsettled`.
     """
@@ -45,10 +40,11 @@ def measure(model: WorldModel, data: Dataset) -> Metrics:
         scoring.encode_frames(model, data, np.append(data.source[rows], data.target[rows])), 2
     )
     group, parts = model.group, StepCoordinates.of(model.group)
-    step, features = (
-        x.astype(float) for x in in_blocks(functools.partial(_steps, group), z, z_next)
-    )
-    if not (np.isfinite(step).all() and np.isfinite(features).all()):
+    # The model's own steps are free of the sensor's noise.
+    predicted, steps = scoring.roll_out(model, data, z, rows, 1), functools.partial(_steps, group)
+    step, features = (x.astype(float) for x in in_blocks(steps, z, predicted))
+    seen = in_blocks(steps, z, z_next)[0].astype(float)
+    if not (np.isfinite([step, seen]).all() and np.isfinite(features).all()):
         return {}
     is_angular, is_circle = np.array(group.is_angular, bool), list(map(bool, group.periods))
     angles = z[:, is_circle] * [math.tau / period for period in group.periods if period]
@@ -56,24 +52,24 @@ def measure(model: WorldModel, data: Dataset) -> Metrics:
     circles = list(zip(angles.T, turns.T, strict=False))
 
     # A turn depends on the action and on speeds. A move also depends on where the circles point.
-    turn_causes = np.hstack([action, z[:, ~is_angular]])
+    turn_causes = np.hstack(
+        [_products(action, np.c_[np.ones(len(z)), z[:, ~is_angular]]), z[:, ~is_angular]]
+    )
     waves = np.hstack([np.ones((len(z), 1)), np.cos(angles), np.sin(angles)])
     move_causes, rest = np.hstack([_products(action, waves), features]), step[:, parts.rest]
     # Over the whole step: where most steps are turns, the little that they move is all noise.
     length = np.linalg.norm(step, axis=1).mean()
     moved = np.linalg.norm(rest, axis=1).mean() / (length or 1)
     result: Metrics = {
-        "gap": [_gap(*circle) for circle in circles],
         "winding": [_winding(*circle) if data.is_lattice else 1 for circle in circles],
         "irregular": [_unexplained(turn[:, None], turn_causes) for _, turn in circles],
         "irregular_rest": moved * _unexplained(rest, move_causes) if moved else 0.0,
-        "merged": _merged(data, rows, features, length),
     }
     if len(parts.rotations):
         result["irregular_rotation"] = _unexplained(step[:, parts.rotations], turn_causes)
     if data.is_lattice:
         return result | _by_counting(data)
-    return result | {"shifted": _shifted(data, rows, step, waves)}
+    return result | {"shifted": _shifted(data, rows, seen, waves)}
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -147,10 +143,6 @@ def _widest_gap(angle: np.ndarray) -> float:
     return float(np.diff(ordered, append=ordered[0] + math.tau).max())
 
 
-def _gap(angle: np.ndarray, turn: np.ndarray) -> float:
-    return math.degrees(max(0, _widest_gap(angle) - 2 * np.quantile(np.abs(turn), 1 - _TRIMMED)))
-
-
 def _winding(angle: np.ndarray, turn: np.ndarray) -> int:
     """With K evenly spaced states, a circle that is wound once has a turn of 2π / K."""
     count = round(math.tau / _widest_gap(angle))
@@ -163,26 +155,3 @@ def _winding(angle: np.ndarray, turn: np.ndarray) -> int:
     return (
         round(np.quantile(cells[cells > 0.5], _TRIMMED)) if is_even and (cells > 0.5).any() else 1
     )
-
-
-def _merged(data: Dataset, rows: np.ndarray, features: np.ndarray, step: float) -> float:
-    frames, first = np.unique(data.source[rows], return_index=True)
-    x = features[first] - features[first].mean(axis=0)
-    squares = np.sum(x**2, axis=1)
-    apart = squares[:, None] + squares - 2 * x @ x.T + np.diag(np.full(len(x), np.inf))
-    nearest, is_together = apart.argmin(axis=1), apart.min(axis=1) < (_TOGETHER * step) ** 2
-    if data.states_recur or not is_together.any():
-        return float(is_together.mean())
-    before, after = (flat_thumbnails(data, own) for own in (frames, data.target[rows[first]]))
-    # What no step changes, such as a goal's place, is nothing that the latent must hold.
-    extent = np.ptp(before, axis=0).max() if data.observations.is_image else np.ptp(before, axis=0)
-    gain = (before != after).any(axis=0) / np.where(extent > 0, extent, 1)
-    near, own, other = (
-        np.linalg.norm((before - y) * gain, axis=1)
-        for y in (before[nearest], after, np.roll(before, len(x) // 2, axis=0))
-    )
-    step_apart, unrelated = np.median(own), np.median(other)
-    # Frames of a small body are as unlike as they can be once it has moved by its own width.
-    bar = min(max(steps * step_apart, share * unrelated) for steps, share in _UNLIKE)
-    is_unlike = near > bar
-    return float(np.mean(is_together & is_unlike))

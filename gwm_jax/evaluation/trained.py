@@ -40,6 +40,7 @@ class Trained(NamedTuple):
     given: Transitions | None = None  # the same, with any true state
     tour: Transitions | None = None  # a scripted episode, if the world has one
     findings: Any = None  # those of `Method.prepare`, unless the run is read back
+    observed: Dataset | None = None  # if `data` holds a filter's states, what was seen in its rows
 
     @property
     def scored(self) -> list[np.ndarray]:

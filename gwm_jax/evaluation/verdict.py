@@ -7,25 +7,21 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
+from gwm_jax.evaluation import foresight
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.mapping.hidden_speed import HIDDEN
 from gwm_jax.training.checkpoints import json_numbers
 
 # Bars on the model's error, over that of a trivial prediction.
 _NO_BETTER = 0.9
-TOO_WRONG = 0.6  # after one step, or after a rollout
+TOO_WRONG = 0.6  # at the end of a rollout
 _IGNORES_ACTIONS = 0.9  # over its own with shuffled actions
 _OVERFITTED = 2.0  # held-out error over training error
-_OVERFITTED_ON_FEW = 1.5
-_FEW_ROWS = 1000  # for training
-_SLIGHT_ERROR = 0.125  # steps' lengths
 # A few held-out moves may all be blocked, so no change counts as at least so wrong.
 _BLOCKED = 0.5  # steps' lengths
 # Bars on the latent's geometry; see `structure.measure`.
-_GAP_DEGREES = 30
 _IRREGULAR_TURN = 0.5
 _IRREGULAR_REST = 0.7
-_MERGED = 0.04
 _SHIFTED = 0.7
 _FEW_STEPS = 1000  # of training
 
@@ -37,22 +33,19 @@ class Examiner(Protocol):
 
     def defects(self, metrics: Metrics, seed: int) -> Iterable[str]: ...
 
-    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str: ...
+    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str | None: ...
 
 
 def measure(trained: Trained, metrics: Metrics, method: Examiner, steps: int | None) -> Metrics:
     """Each seed's "verdict", its "reasons" and the "evidence", given its other `metrics`."""
-    result: Metrics = {"verdict": [], "reasons": [], "evidence": []}
-    for number in range(len(trained.models)):
-        evidence = method.evidence(trained, number)
-        verdict, reasons = _Case(trained, metrics, method, steps, number, evidence).decide()
-        result["verdict"].append(verdict)
-        result["reasons"].append(reasons)
-        whole = {"horizons", "winding"}
-        result["evidence"].append(
-            {k: v if k in whole else json_numbers(v) for k, v in evidence.items()}
-        )
-    return result
+    each = [method.evidence(trained, number) for number in range(len(trained.models))]
+    whole = {"horizons", "winding", "lost_columns"}
+    stored = [{k: v if k in whole else json_numbers(v) for k, v in own.items()} for own in each]
+    cases = (
+        _Case(trained, metrics | {"evidence": each}, method, steps, *own) for own in enumerate(each)
+    )
+    verdicts, reasons = zip(*(case.decide() for case in cases), strict=True)
+    return {"verdict": list(verdicts), "reasons": list(reasons), "evidence": stored}
 
 
 class _Case(NamedTuple):
@@ -79,12 +72,9 @@ class _Case(NamedTuple):
                 f"It predicts no better than “no change”, with {self._share(0):.0%} of that error "
                 f"and an MRR of {own:.1f} against {trivial:.1f}"
             )
-            return "failed", [f"{defect}; {self._remedy()}."]
+            return "failed", self._advised([defect])
         defects = [*self._errors(), *self._flaws(), *self.method.defects(self.metrics, self.number)]
-        if not defects:
-            return "good", []
-        remedy = self._remedy()
-        return "weak", [f"{defect}; {remedy}." for defect in defects]
+        return ("weak", self._advised(defects)) if defects else ("good", [])
 
     def _share(self, at: int) -> float:
         """The model's error over that of no change, at one of the horizons."""
@@ -97,35 +87,21 @@ class _Case(NamedTuple):
         return error / shuffled if shuffled and (actions != actions[0]).any() else 0.0
 
     def _errors(self) -> Iterator[str]:
-        """The first defect of its predictions."""
-        rows = self._training_rows()
-        if wrong := [at for at in (0, -1) if self._share(at) > TOO_WRONG]:
+        """The defects of its predictions."""
+        if foresight.has_lost(self.evidence):
+            yield foresight.in_words(self.evidence)
+        if wrong := [at for at, bar in ((-1, TOO_WRONG), (0, _NO_BETTER)) if self._share(at) > bar]:
             steps, share = self.evidence["horizons"][wrong[0]], self._share(wrong[0])
             ahead = "one step" if steps == 1 else f"{steps} steps"
             yield f"Its error after {ahead} is {share:.0%} of that of “no change”"
-        elif self._action_insensitivity() > _IGNORES_ACTIONS:
-            share = self._action_insensitivity()
+        elif (share := self._action_insensitivity()) > _IGNORES_ACTIONS:
             yield f"Its error is {share:.0%} of what it is with shuffled actions"
-        elif (
-            self._is_overfitted() and rows < _FEW_ROWS and self.evidence["error"][0] > _SLIGHT_ERROR
-        ):
-            yield f"Its {rows} training steps may show only a part of the world"
-
-    def _training_rows(self) -> int:
-        return len(self.trained.splits[self.number].train)
-
-    def _is_overfitted(self) -> bool:
-        error, known = self.evidence["error"][0], self.evidence.get("train_error", math.inf)
-        bar = _OVERFITTED_ON_FEW if self._training_rows() < _FEW_ROWS else _OVERFITTED
-        return error > bar * known and not self.trained.data.states_recur
 
     def _flaws(self) -> Iterator[str]:
         """The defects of its latent's geometry."""
-        circles = (self.evidence.get(name, ()) for name in ("gap", "winding", "irregular"))
-        for number, (gap, winding, irregular) in enumerate(zip(*circles, strict=True)):
-            if gap > _GAP_DEGREES:
-                yield f"No state lies on {gap:.0f}° of circle {number}, so it may be a line"
-            elif winding > 1:
+        circles = (self.evidence.get(name, ()) for name in ("winding", "irregular"))
+        for number, (winding, irregular) in enumerate(zip(*circles, strict=True)):
+            if winding > 1:
                 yield f"Circle {number} is wound so that its smallest turn passes {winding} states"
             elif irregular > _IRREGULAR_TURN:
                 yield f"The action and speeds leave {irregular:.0%} of circle {number}'s turns open"
@@ -133,11 +109,10 @@ class _Case(NamedTuple):
             yield f"The action and speeds leave {irregular:.0%} of its rotations open"
         if (irregular := self.evidence.get("irregular_rest", 0)) > _IRREGULAR_REST:
             yield f"An action is not one step everywhere: {irregular:.0%} of the movement varies"
-        if (merged := self.evidence.get("merged", 0)) > _MERGED:
-            yield f"It puts {merged:.0%} of the states where a different one lies"
 
-    def _remedy(self) -> str:
-        return self.method.remedy(self.metrics, self.number, self._usual_remedy())
+    def _advised(self, defects: list[str]) -> list[str]:
+        remedy = self.method.remedy(self.metrics, self.number, self._usual_remedy())
+        return [f"{defect}; {remedy}." if remedy else f"{defect}." for defect in defects]
 
     def _usual_remedy(self) -> str | None:
         """The likeliest cure, by the signs that tell the causes apart."""
@@ -148,13 +123,11 @@ class _Case(NamedTuple):
         if steps is not None and steps < _FEW_STEPS:
             return f"train for more than {steps} steps"
         if (self.metrics.get("history_gain", {self.number: 0})[self.number] or 0) > HIDDEN:
-            cure = "put the speeds in the observation"
-            if data.observations.stack == 1:
-                cure = "try --memory=on" + " or --stack=2" * (not data.observations.has_pixels)
+            cure = "try --stack=2" if data.observations.stack == 1 else "record the speeds too"
+            cure = cure if self.metrics.get("memory_was_tried", True) else "try --memory=auto"
             return f"the step before helps to predict the next, so {cure}"
         error, known = evidence["error"][0], evidence.get("train_error", math.inf)
-        is_merged = evidence.get("merged", 0) > _MERGED
-        if self._is_overfitted() and not is_merged:
+        if error > _OVERFITTED * known and not data.states_recur:
             return f"its error in training is {known / error:.0%} of that, so collect more data"
         unexplained = max([evidence.get("irregular_rest", 1), *evidence.get("irregular", ())])
         ignores = (
@@ -165,7 +138,5 @@ class _Case(NamedTuple):
             ignores
             or min(self._action_insensitivity(), evidence.get("unsettled", 0)) > _IGNORES_ACTIONS
         ):
-            # Wrong actions can spoil the map, and a spoilt map hides what right ones do.
-            otherwise = ", and then try --latent=auto" * is_merged
-            return f"the actions explain almost nothing, so {inspect}{otherwise}"
+            return f"the actions explain almost nothing, so {inspect}"
         return None

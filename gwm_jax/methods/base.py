@@ -11,7 +11,7 @@ from gwm_jax.data import Transitions
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
-from gwm_jax.evaluation import geometry, probes, rollouts, scores, verdict
+from gwm_jax.evaluation import foresight, geometry, probes, rollouts, scores, verdict
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.groups import LatentGroup, parse
 from gwm_jax.methods.survey import Choice, Prepared, Survey
@@ -117,15 +117,19 @@ class Method(abc.ABC):
     def evidence(self, trained: Trained, seed: int) -> Metrics:
         """The figures on which one seed's verdict rests."""
         rows = trained.scored[seed], trained.splits[seed].train
-        return rollouts.measure(trained.models[seed], trained.data, *rows)
+        errors = rollouts.measure(trained.models[seed], trained.data, *rows)
+        return errors | foresight.measure(trained, seed)
 
     def defects(self, metrics: Metrics, seed: int) -> Iterable[str]:
         """Clauses on what its own diagnostics show to be wrong. Any makes the verdict `weak`."""
         return ()
 
-    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str:
-        """The advice for a seed with a defect. `usual` is that of the signs all models share."""
-        return usual or "try --model=group --latent=auto"
+    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str | None:
+        """The advice for a seed with a defect, if the `metrics` point to any.
+
+        `usual` is that of the signs that all models share.
+        """
+        return usual
 
     def notes(self, metrics: Metrics) -> Iterable[str]:
         """Sentences on its own diagnostics, for the terminal and the report."""

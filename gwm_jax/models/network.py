@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from gwm_jax.groups import LatentGroup
 from gwm_jax.models.belief import Belief
 
 # One array (..., D) for a point of a group. Any pytree will do, if the network's group compares it.
@@ -61,6 +62,12 @@ class Network(nn.Module):
     def invariants(self, z: Latent) -> jax.Array:
         """Internal: all (B, F) that a step may depend on, beside the action."""
         return self.group.features(z)  # type: ignore[attr-defined]
+
+    def readout_features(self, z: Latent) -> jax.Array:
+        """Internal: what observations are read off: (B, F), or (B, K, F) for K objects."""
+        first, group = jax.tree.leaves(z)[0], self.group  # type: ignore[attr-defined]
+        is_point = isinstance(group, LatentGroup) and first.shape[1:] == (group.size,)
+        return group.features(first) if is_point else first.reshape(len(first), -1)
 
     def resting(self, z: Latent) -> Latent:
         """Internal: the same latents, with any speeds at 0."""

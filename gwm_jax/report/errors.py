@@ -12,7 +12,7 @@ from gwm_jax.evaluation.geometry import spread
 from gwm_jax.evaluation.nearest import nearest
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.report import latent
-from gwm_jax.report.picture import Picture, as_picture
+from gwm_jax.report.picture import Picture, as_picture, grid
 
 _SAMPLE = 1024
 _WORST = 4
@@ -26,6 +26,18 @@ def against_horizon(evidence: Sequence[Metrics]) -> Picture:
         "The model is shown where it starts, and then only the actions. Each seed has a line.",
         _horizon_figure(evidence),
     )
+
+
+def of_what_was_lost(data: Dataset, evidence: Sequence[Metrics]) -> Iterator[Picture]:
+    """For the first seed that has lost a part of the frame, if any has."""
+    for own in [each for each in evidence if "shortfall" in each][:1]:
+        figure, ((frame, loss),) = grid(1, 2, 2.8)
+        frame.imshow(as_picture(data.read(data.source[:1])[0]))
+        loss.imshow(np.array(own["shortfall"], float), cmap="Reds", vmin=0)
+        frame.set_title("a frame")
+        loss.set_title("what was lost")
+        caption = "The redder a place, the more a plain reference adds to what the model foresees."
+        yield Picture("What the latent lost", caption, figure)
 
 
 def of_single_steps(trained: Trained) -> Iterator[Picture]:

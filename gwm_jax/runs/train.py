@@ -187,12 +187,13 @@ def _store(
 
     weights.save(path, setup.record, trained.models)
     weights.save_once(path / PROFILE, novelty.Profile.of(trained.data)._asdict())
-    method, pictures = setup.settings.method, []
+    method, pictures = setup.settings.method, list[page.Picture]()
     if isinstance(source, World) and not method.traits.reads_episodes:
         tour = worlds.tour(source)
         trained = trained._replace(tour=tour and setup.settings.preprocess(tour))
     if metrics["status"][0] != "diverged":
-        pictures = [*method.pictures(trained), errors.against_horizon(metrics["evidence"])]
+        pictures += errors.of_what_was_lost(trained.data, metrics["evidence"])
+        pictures += [*method.pictures(trained), errors.against_horizon(metrics["evidence"])]
         # No one observation stands for a filter's prediction.
         pictures += [] if method.traits.reads_episodes else errors.of_single_steps(trained)
     facts = summary.facts(

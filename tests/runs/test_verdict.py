@@ -1,6 +1,7 @@
 """Each kind of bad run is told so, and following the advice helps."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -46,8 +47,35 @@ def test_a_latent_that_drops_a_circle_is_weak_though_it_predicts_itself(walk):
     metrics = gwm.train(walk, "S1", **QUICK).metrics
     verdict, reasons = told(metrics)
     assert error(metrics) < 0.3
-    assert verdict == "weak" and "where a different one lies; try --latent=auto" in reasons
-    assert told(gwm.train(walk, "auto", **QUICK).metrics) == ("good", "")
+    assert verdict == "weak" and "it has lost column" in reasons
+    assert "try --latent=S1xS1, which the log's map shows" in reasons
+    assert told(gwm.train(walk, "S1xS1", **QUICK).metrics) == ("good", "")
+
+
+def drifting(count=2000):
+    """Three coordinates that wander, and the actions that push them."""
+    rng = np.random.default_rng(0)
+    place, action = rng.uniform(-3, 3, (count, 3)), rng.uniform(-0.5, 0.5, (count, 3))
+    return gwm.Transitions(obs=place, action=action, next_obs=place + action)
+
+
+def test_a_latent_that_is_too_small_is_given_room_and_then_loses_nothing():
+    options = {"steps": 1000, "config": {"batch_size": 64, "spectral_steps": 0}}
+    small = gwm.train(drifting(), "R1", **options).metrics
+    advised = re.search(r"give it room, with --latent=(\w+)", told(small)[1])[1]
+    assert small["evidence"][0]["foreseen"] < 0.5
+    assert told(gwm.train(drifting(), advised, **options).metrics) == ("good", "")
+
+
+def test_auto_adds_coordinates_until_nothing_is_lost():
+    rng = np.random.default_rng(0)
+    place, action = rng.uniform(-3, 3, (2000, 5)), rng.uniform(-0.5, 0.5, (2000, 5))
+    data = gwm.Transitions(obs=place, action=action, next_obs=place + action)
+    metrics = gwm.train(data, "auto", model="group", **QUICK).metrics
+    *smaller, chosen = metrics["discovery"]["candidates"]
+    assert all(each["has_lost"] for each in smaller) and smaller
+    assert chosen["latent"] == metrics["discovery"]["chosen"] and not chosen["has_lost"]
+    assert "latent=" not in told(metrics)[1]
 
 
 def test_shuffled_actions(walk):
@@ -72,7 +100,8 @@ def test_a_hidden_velocity():
     single, stacked = (
         gwm.train(data, "S1xR1", stack=n, memory="off", **QUICK).metrics for n in (1, 2)
     )
-    assert told(single)[0] != "good" and "--stack=2" in told(single)[1]
+    assert told(single)[0] != "good" and "try --memory=auto" in told(single)[1]
+    assert told(gwm.train(data, "S1xR1", memory="auto").metrics) == ("good", "")
     assert stacked["test"]["mrr"][0] > single["test"]["mrr"][0] + 20
     assert error(stacked) < error(single) / 2
 

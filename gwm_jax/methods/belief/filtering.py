@@ -90,7 +90,7 @@ def as_filtered(trained: Trained, seed: int) -> tuple[Trained, Metrics]:
     kind = "pairs" if data.states_recur else trained.split
     one = Trained(
         [fully_observed(model)], [trained.seeds[seed]], [own], kind, trained.ranking, data, given
-    )
+    )._replace(observed=trained.data.subset(rows))
     at, action = before[one.scored[0]], data.action[one.scored[0]]
     pairs = scoring.take(evidence, at), action, scoring.take(evidence, at + 1)
     scores = {

@@ -118,8 +118,9 @@ class BeliefMethod(Hyperparameters):
         elif score["confidence"] < _LEAST_CONFIDENCE:
             yield f"Its likeliest pose has only {score['confidence']:.0%} of its belief's weight"
 
-    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str:
-        return "collect more and longer episodes, which pass each place several times"
+    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str | None:
+        is_unsure = any(self.defects(metrics, seed))
+        return "collect longer episodes, which pass each place more often" if is_unsure else usual
 
     def notes(self, metrics: Metrics) -> Iterator[str]:
         nats = {name: mean_and_spread(values, 2) for name, values in metrics["belief"].items()}

@@ -13,7 +13,7 @@ from gwm_jax.control import CostToGo, LearnedPolicy, Planner
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
-from gwm_jax.evaluation import probes, rollouts
+from gwm_jax.evaluation import foresight, probes, rollouts
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.mapping.hidden_speed import HIDDEN
@@ -181,12 +181,8 @@ class BodyMethod(Method):
             self.horizon // rollouts.HORIZONS[-1],
         )
         stride = trained.data.longest_run(rows[:1], max(1, stride))
-        return rollouts.measure(trained.models[seed], trained.data, *rows, stride)
-
-    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str:
-        return (
-            usual or "check the columns that it found, and correct them with --config.pose_columns"
-        )
+        errors = rollouts.measure(trained.models[seed], trained.data, *rows, stride)
+        return errors | foresight.measure(trained, seed)
 
     def notes(self, metrics: Metrics) -> Iterator[str]:
         yield from [metrics["symmetries"]] if "symmetries" in metrics else []

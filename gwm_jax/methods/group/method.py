@@ -12,7 +12,7 @@ from gwm_jax import groups
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.formats import ActionFormat, ObservationFormat
 from gwm_jax.errors import InputError
-from gwm_jax.evaluation import rollouts, structure
+from gwm_jax.evaluation import structure
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.groups.product import factors_of
 from gwm_jax.mapping import discover
@@ -65,6 +65,7 @@ class GroupMethod(Hyperparameters):
             mapped = survey.map(table, rows, None if is_auto else self.group())
         if survey.recorded is None and table is not None and not data.states_recur:
             metrics["history_gain"] = [survey.hidden_share(table, rows)] * len(survey.members.swept)
+            metrics["memory_was_tried"] = survey.chosen.get("memory") != "off"
         if self.latent == "auto":
             known = data.subset(rows)
             shown = discover.of_dataset(known) if table is None else mapped
@@ -73,6 +74,8 @@ class GroupMethod(Hyperparameters):
             choices.append(
                 Choice({"latent": found["chosen"], "shared_split": True}, found["reason"])
             )
+        elif mapped and not mapped.best.doubt and not is_auto:
+            metrics["mapped_latent"] = str(mapped.best.group)
         return Prepared(Findings(table, rows, mapped, slips), choices, metrics)
 
     def group(self) -> groups.LatentGroup:
@@ -130,13 +133,11 @@ class GroupMethod(Hyperparameters):
         model, data = trained.models[seed], trained.data
         if self.slips:
             model, data = outcomes.deterministic(model, data)
-        rows = trained.scored[seed], trained.splits[seed].train
-        return rollouts.measure(model, data, *rows) | structure.measure(model, data)
+            trained = trained._replace(models=[model] * len(trained.models), data=data)
+        return super().evidence(trained, seed) | structure.measure(model, data)
 
-    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str:
-        if "discovery" in metrics:
-            return usual or "name another --latent, or take this world to be beyond the model"
-        return usual or "try --latent=auto, in case this latent is the wrong one"
+    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str | None:
+        return usual or latent_choice.advice(self.group(), metrics, metrics["evidence"][seed])
 
     def notes(self, metrics: Metrics) -> Iterator[str]:
         if "log_likelihood" in metrics:

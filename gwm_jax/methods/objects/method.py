@@ -183,9 +183,6 @@ class CswmN(Hyperparameters):
             count = int(np.unique(scenes, return_counts=True)[1].max())
             yield Choice({"objects": count}, "That is the most that move in one scene.")
 
-    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str:
-        return usual or "train for longer"
-
     def unread(self, observations: ObservationFormat) -> set[str]:
         unread = self.objective.unread() | self.optimizer.unread() | {"encoder_width", "objects"}
         is_pretrained = self.encoder.name != "feature_maps"

@@ -73,6 +73,9 @@ class ObjectNetwork(Network):
             step *= 1 - (logit > 0 if is_blocked is None else is_blocked)[:, None, None]
         return z._replace(slots=space.move(z.slots, step)), logit
 
+    def readout_features(self, z: SlotLatent) -> jax.Array:
+        return self.group.lift(z)
+
     def code(self, action: jax.Array) -> jax.Array:
         return jnp.array(self.action_codes)[action]
 

@@ -157,12 +157,12 @@ class Rigid(Method):
                 return
             yield f"Its error for body {body} is {share:.0%} of that of “no change”"
 
-    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str:
+    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str | None:
         if _unexplained(metrics, seed) > _MOST_UNEXPLAINED:
             return (
                 "check that the camera looks down and stands still, and that the bodies are rigid"
             )
-        return super().remedy(metrics, seed, usual)
+        return usual
 
     def notes(self, metrics: Metrics) -> Iterator[str]:
         for body, sentence in enumerate(metrics["bodies"]):

@@ -135,6 +135,9 @@ class RigidNetwork(Network):
             seen=now.seen,
         )
 
+    def readout_features(self, z: Poses) -> jax.Array:
+        return SE2().features(z.pose)
+
     def push(self, pose: jax.Array, action: jax.Array) -> jax.Array:
         """The steps (B, K, 3) that an action asks for, in the world's frame."""
         width, gain = self.actions.width, self._by_body("gain")

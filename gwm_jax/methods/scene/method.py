@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from gwm_jax.report.picture import Picture
 
 _LOG = logging.getLogger(__name__)
-_FEWEST_LAYOUTS = 2.5
 _EXPLAINED = 0.1  # of the held-out steps, by the actions alone. Walls may stop most of them.
 _NEARBY = 0.9  # the share of the steps whose change must be at the body
 
@@ -66,7 +65,7 @@ class SceneMethod(Method):
 
     def defaults(self, data: Dataset, chosen: Flat) -> Iterator[Choice]:
         _require_frames(data)
-        if backgrounds.count(data) >= _FEWEST_LAYOUTS:
+        if backgrounds.differ(data):
             yield Choice({"split": "scenes", "holdout": 0.2}, "Whole layouts are held out.")
         elif chosen.get("model") != "scene":
             raise Unsuited("The scene is the same in every episode.")
@@ -145,9 +144,6 @@ class SceneMethod(Method):
 
     def defects(self, metrics: Metrics, seed: int) -> Iterable[str]:
         return diagnostics.defects(metrics["events"], seed)
-
-    def remedy(self, metrics: Metrics, seed: int, usual: str | None) -> str:
-        return usual or "check that the camera looks down and stands still, and one body moves"
 
     def notes(self, metrics: Metrics) -> Iterable[str]:
         return diagnostics.notes(metrics["events"])

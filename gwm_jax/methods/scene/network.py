@@ -75,6 +75,10 @@ class SceneNetwork(Network):
     def encode(self, obs: jax.Array) -> Scene:
         return self.reader(self.observations.grid(obs))
 
+    def readout_features(self, z: Scene) -> jax.Array:
+        """The pose, and which kinds of tile there are. The layout is in an episode's median."""
+        return jnp.hstack([self.group.poses.features(z.pose), self.group.present(z.cells)])
+
     def effect(self, z: Scene, action: jax.Array) -> Effect:
         return self.rule(jax.vmap(self.group.view)(*z), self.group.present(z.cells), action)
 

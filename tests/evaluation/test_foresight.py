@@ -1,0 +1,101 @@
+"""Models that are written by hand, so that what each has lost is known."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import gwm_jax as gwm
+from gwm_jax.data.dataset import index
+from gwm_jax.data.splits import Split
+from gwm_jax.evaluation import foresight
+from gwm_jax.evaluation.trained import Ranking, Trained
+from gwm_jax.models.network import Network
+from gwm_jax.report import errors
+
+EPISODES, STEPS = 50, 40
+
+
+class Exact(Network):
+    """Keeps `kept` of the place that `read` finds in an observation."""
+
+    group: Any
+    read: Any
+    kept: Any
+
+    def encode(self, obs):
+        return self.read(obs)
+
+    def predict(self, z, action):
+        return z + action
+
+    def readout_features(self, z):
+        return self.kept(z)
+
+
+def walks():
+    rng = np.random.default_rng(0)
+    action = rng.uniform(-0.5, 0.5, (EPISODES, STEPS, 2))
+    action[:, :, 0] += np.sin(np.arange(STEPS) / 2) / 2
+    place = np.pad(action.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
+    place += rng.uniform(-2, 2, (EPISODES, 1, 2)) - place.mean(axis=1, keepdims=True)
+    return place, action, rng
+
+
+def judged(frames, action, read, kept):
+    given = gwm.Transitions(
+        obs=np.concatenate(frames[:, :-1]),
+        next_obs=np.concatenate(frames[:, 1:]),
+        action=np.concatenate(action),
+        episode=np.arange(EPISODES).repeat(STEPS),
+    )
+    data = index(given)
+    network = Exact(gwm.groups.Euclidean(2), read, kept)
+    model = gwm.WorldModel({}, network, data.observations, data.actions)
+    split = Split(*np.split(np.arange(len(data)), [40 * STEPS]))
+    return foresight.measure(Trained([model], [0], [split], "episodes", Ranking(), data), 0), data
+
+
+def whole(z):
+    return z
+
+
+def without_y(z):
+    return z[:, :1]
+
+
+def folded(z):
+    return jnp.column_stack([z[:, 0], jnp.abs(z[:, 1])])
+
+
+@pytest.mark.parametrize(
+    ("kept", "lost"), [(whole, None), (without_y, ["column 1"]), (folded, ["column 1"])]
+)
+def test_a_lost_column_is_named_and_neither_noise_nor_a_label_is(kept, lost):
+    place, action, rng = walks()
+    noise = rng.normal(size=(EPISODES, STEPS + 1, 1))
+    frames = np.dstack([place, noise, noise[:, :1] + 0 * noise])
+    evidence, _ = judged(frames, action, lambda obs: obs[:, :2], kept)
+    assert evidence.get("lost_columns") == lost
+    assert evidence["together"] == pytest.approx(2 / 3, abs=0.05)  # the noise is the other third
+
+
+def centroid(obs):
+    ink = jnp.abs(obs - obs[:, :1, :1]).sum(axis=-1)
+    grid = np.linspace(-8, 8, 16)
+    return jnp.column_stack([ink.sum(1) @ grid, ink.sum(2) @ grid]) / ink.sum((1, 2))[:, None]
+
+
+@pytest.mark.parametrize("kept", [whole, without_y, folded])
+def test_a_body_must_be_kept_but_not_the_colours_of_its_episode(kept):
+    place, action, rng = walks()
+    x, y = np.moveaxis(np.exp(-((np.linspace(-8, 8, 16) - place[..., None]) ** 2) / 2), 2, 0)
+    floor, body = rng.random((2, EPISODES, 1, 1, 1, 3))
+    frames = floor + (body - floor) * (y[..., None] * x[:, :, None])[..., None]
+    evidence, data = judged(frames, action, centroid, kept)
+    assert foresight.has_lost(evidence) == (kept is not whole)
+    assert len(list(errors.of_what_was_lost(data, [evidence]))) == (kept is not whole)
+    if kept is not whole:
+        shortfall = np.array(evidence["shortfall"])
+        assert shortfall[4:12, 4:12].sum() > 0.8 * shortfall.sum()  # where the body goes
