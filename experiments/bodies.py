@@ -153,9 +153,10 @@ def simulated(folder: Path, name: str, rows: int) -> Row:
         row[key] = list(map(metres, each))
         row |= {f"{key}_moved": [metres(one, body.moved) for one in each]} if body.moved else {}
     if SEEDS.value > 1:
-        low, _, high = gwm.ensemble(run, data).interval(first, actions)
-        is_moving = (true != first).any(axis=(0, 1))
-        row["held"] = float(100 * ((low <= true) & (true <= high))[..., is_moving].mean())
+        steps = len((ensemble := gwm.ensemble(run, data)).floor)  # fewer, if the log is short
+        low, _, high = ensemble.interval(first, actions[:steps])
+        is_held = (low <= true[:steps]) & (true[:steps] <= high)
+        row["held"] = float(100 * is_held[..., (true != first).any(axis=(0, 1))].mean())
     return row | {"no_change": metres(lambda first, _: first)}
 
 

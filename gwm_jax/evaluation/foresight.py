@@ -46,24 +46,28 @@ def measure(trained: Trained, seed: int) -> Metrics:
     if not (test := _test(observed, trained.scored[seed], trained.split == "pairs")):
         return {}
     sample, rows = test.sample, test.sample.rows[test.asked]
-    z = scoring.encode_frames(
-        model, data, np.append(data.source[rows], data.target[sample.rows[test.known]])
-    )
-    start = scoring.with_past(model, data, scoring.take(z, slice(len(rows))), rows)
+    start = scoring.encode_frames(model, data, data.source[rows])
+    start = scoring.with_past(model, data, start, rows)
     predicted = scoring.roll_out(model, data, start, rows, 1)
-    features = (
-        _features(model, scoring.take(z, slice(len(rows), None))),
-        _features(model, predicted),
-    )
 
+    def of_known(frames: np.ndarray) -> np.ndarray:
+        return _features(model, scoring.encode_frames(model, data, frames[sample.rows[test.known]]))
+
+    known, asked = of_known(data.target), _features(model, predicted)
     true = sample.after[test.asked]
     unaided = [np.zeros_like(true), sample.median[test.asked]]
-    ours = unaided + [test.read(view, *features) for view in sample.views]
+    ours = [test.read(view, known, asked) for view in sample.views]
+    if model.network.keeps_frame:  # so the change is read, off the latents at both ends
+        ends = (
+            np.hstack([of_known(data.source), known]),
+            np.hstack([_features(model, start), asked]),
+        )
+        ours += [test.read(view._replace(offset=sample.before), *ends) for view in sample.views]
     if model.network.decodes and len(observed.observations.shape) == 1:
         decoded = in_blocks(functools.partial(model.call, "decode"), predicted)
         ours += [(decoded - sample.centre) * sample.gain] if decoded.shape == true.shape else []
-    plain = unaided + [each.guess for each in test.references]
-    both = [*ours, *plain, *test.with_references(*features)]
+    ours, plain = unaided + ours, unaided + [each.guess for each in test.references]
+    both = [*ours, *plain, *test.with_references(known, asked)]
     errors = ((readout.best(each, true) - true) ** 2 for each in (ours, plain, both, unaided))
     return _compared(observed, *errors)
 
@@ -103,15 +107,15 @@ class _Test:
     action: np.ndarray | None  # (N, A) of the whole sample. None where states recur.
 
     def read(self, view: View, x: np.ndarray, x_asked: np.ndarray, hints: int = 0) -> np.ndarray:
-        """(Q, D) from features of the known rows and of the asked ones."""
-        targets = (self.sample.after - view.offset) / view.contrast
+        """(Q, D) from features of the known rows, and of the asked ones."""
+        targets = view.of(self.sample.after)
         true = targets[self.asked]
         # A sharp prediction in the wrong place costs double, so each may fade towards the mean.
         faded = (
             guess * np.clip(np.vdot(guess, true) / (np.vdot(guess, guess) or 1), 0, 1)
             for guess in readout.guesses(x, targets[self.known], x_asked, true, hints)
         )
-        return view.offset[self.asked] + view.contrast[self.asked] * readout.best(faded, true)
+        return view.undone(readout.best(faded, true), self.asked)
 
     def with_references(self, x: np.ndarray, x_asked: np.ndarray) -> Iterator[np.ndarray]:
         """As `read` in each view, with its plain latent beside these features."""
@@ -126,9 +130,7 @@ class _Test:
 
     def _reference(self, view: View) -> _Reference:
         sample, known, asked = self.sample, self.known, self.asked
-        seen = [
-            (x - view.offset) / view.contrast for x in (sample.hint, sample.before, sample.after)
-        ]
+        seen = list(map(view.of, (sample.hint, sample.before, sample.after)))
         axes = principal_axes(seen[-1][known], _COMPONENTS)[0]
         hint, before, after = (x @ axes for x in seen)
         predicted = hint[asked]

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gwm_jax.data.dataset import Dataset, first_seen_ids
+from gwm_jax.data.formats import ObservationFormat
 from gwm_jax.data.thumbnails import flat_thumbnails
 from gwm_jax.evaluation.geometry import spread
 
@@ -16,14 +17,23 @@ _FEWEST_ROWS = 8
 _PASSES = 20  # blocks of time, if there are fewer episodes
 _ROWS_A_PASS = 16  # that are read, so that half as many are enough for a median
 _BACKGROUND = 0.1  # the share of the variance from which the passes' own medians are worth a try
-_FAINTEST = 0.02  # channel's contrast, over the strongest's
 
 
 class View(NamedTuple):
-    """A regression is fitted to (observation − offset) / contrast. Each is (N, D) or (N, 1)."""
+    """The form in which observations (N, D) are fitted: less an offset, and in other colours."""
 
-    offset: np.ndarray
-    contrast: np.ndarray
+    offset: np.ndarray  # (N, D)
+    palette: np.ndarray  # (N, C, C) for C channels
+
+    @classmethod
+    def plain(cls, x: np.ndarray, channels: int = 1) -> Self:
+        return cls(np.zeros_like(x), np.tile(np.eye(channels, dtype=x.dtype), (len(x), 1, 1)))
+
+    def of(self, x: np.ndarray) -> np.ndarray:
+        return _recoloured(x - self.offset, self.palette)
+
+    def undone(self, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self.offset[rows] + _recoloured(y, np.linalg.inv(self.palette[rows]))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,23 +64,12 @@ class Sample:
         # What no step changes, such as a goal's place, is nothing that the latent must hold.
         if len(rows) < _FEWEST_ROWS or not (changes := (before != after).any(axis=0)).any():
             return None
-        observations, median, own = (
-            data.observations,
-            np.zeros_like(before),
-            View(np.zeros_like(before), np.ones_like(before)),
-        )
-        for number in np.flatnonzero(np.bincount(passes) >= _ROWS_A_PASS // 2):
-            at = passes == number
-            own.offset[at] = median[at] = np.median(before[at], axis=0)
-            if observations.is_image:
-                own.offset[at], own.contrast[at] = _backdrop(
-                    before[at], median[at], observations.image_shape[-1]
-                )
+        median, own = _by_pass(before, passes, data.observations)
         whole, within = (np.mean((after - x) ** 2, axis=0) for x in (0, median))
         unit = np.where(is_binary, 1 / 2, np.sqrt(np.minimum(whole, within)))
-        unit = unit if len(observations.shape) == 1 else np.ones_like(unit)
+        unit = unit if len(data.observations.shape) == 1 else np.ones_like(unit)
         gain = (changes / np.where(unit > 0, unit, np.inf)).astype(np.float32)
-        views = [View(np.zeros((len(rows), 1), "f"), np.ones((len(rows), 1), "f"))]
+        views = [View.plain(after)]
         if within @ gain**2 < (1 - _BACKGROUND) * (whole @ gain**2):
             views.append(own._replace(offset=own.offset * gain))
         before, after, hint, median = (x * gain for x in (before, after, hint, median))
@@ -106,17 +105,40 @@ def _spread_over(passes: np.ndarray, count: int) -> np.ndarray:
     return spread(np.flatnonzero(np.isin(passes, kept if len(kept) else order)), count)
 
 
-def _backdrop(frames: np.ndarray, median: np.ndarray, channels: int) -> View:
-    """(D,) what lies behind the things that move in flat frames (N, D), and their colour.
+def _by_pass(
+    x: np.ndarray, passes: np.ndarray, observations: ObservationFormat
+) -> tuple[np.ndarray, View]:
+    """The median (N, D) of each row's pass, and its own view. A short pass has neither."""
+    channels = observations.image_shape[-1] if observations.is_image else 1
+    median, view = np.zeros_like(x), View.plain(x, channels)
+    for number in np.flatnonzero(np.bincount(passes) >= _ROWS_A_PASS // 2):
+        at = passes == number
+        view.offset[at] = median[at] = np.median(x[at], axis=0)
+        if observations.is_image:
+            view.offset[at], view.palette[at] = _backdrop(x[at], median[at], channels)
+    return median, view
 
-    A slow body leaves a ghost in the median. So each pixel takes its value that is least like it.
+
+def _backdrop(frames: np.ndarray, median: np.ndarray, channels: int) -> View:
+    """What lies behind the things that move in flat frames (N, D), and a palette for their colour.
+
+    A slow body leaves a ghost in the median, so each pixel takes its value that is least like the
+    body. The palette is a reflection, scaled to take the body's colour to (1, 0, ...).
     """
     skew = np.mean((frames - median).reshape(-1, channels) ** 3, axis=0)
     sign = np.resize(np.copysign(1, skew), frames.shape[1])
-    backdrop = sign * (sign * frames).min(axis=0)
-    colour = np.abs(frames - backdrop).reshape(-1, channels).mean(axis=0)
-    strength = np.maximum(colour, _FAINTEST * colour.max() or 1)
-    return View(backdrop, sign * np.resize(strength, frames.shape[1]))
+    backdrop, identity = sign * (sign * frames).min(axis=0), np.eye(channels)
+    colour = (frames - backdrop).reshape(-1, channels).mean(axis=0)
+    strength = np.linalg.norm(colour) or 1
+    normal = colour / strength - identity[0]
+    reflection = identity - 2 * np.outer(normal, normal) / (normal @ normal or 1)
+    return View(backdrop, reflection / strength)
+
+
+def _recoloured(x: np.ndarray, palette: np.ndarray) -> np.ndarray:
+    if palette.shape[-1] == 1:  # a stack of such small products is slow
+        return x * palette[:, 0]
+    return (x.reshape(len(x), -1, palette.shape[-1]) @ palette).reshape(x.shape)
 
 
 def _usual_outcome(data: Dataset, rows: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ class Network(nn.Module):
     """
 
     remembers: ClassVar[bool] = False  # internal: `observe` adds to what one observation shows
+    keeps_frame: ClassVar[bool] = False  # internal: a latent holds the frame, so only changes count
     velocity_size: ClassVar[int] = 0  # internal: the numbers that may follow a latent's own
 
     @property

@@ -99,3 +99,16 @@ def test_a_body_must_be_kept_but_not_the_colours_of_its_episode(kept):
     if kept is not whole:
         shortfall = np.array(evidence["shortfall"])
         assert shortfall[4:12, 4:12].sum() > 0.8 * shortfall.sum()  # where the body goes
+
+
+def test_walls_that_show_through_the_body_in_one_channel_cost_it_nothing():
+    place, action, rng = walks()
+    x, y = np.moveaxis(np.exp(-((np.linspace(-8, 8, 16) - place[..., None]) ** 2) / 2), 2, 0)
+    floor = 1.0 * (np.arange(16) != rng.integers(16, size=(EPISODES, 1, 1, 1)))[..., None]
+    frames = floor + ([1, 0, 0] - floor) * (y[..., None] * x[:, :, None])[..., None]
+
+    def red(obs):
+        return centroid(obs[..., :1] - obs[..., 1:2])
+
+    evidence, _ = judged(frames, action, red, whole)
+    assert evidence["foreseen"] > 0.8 and not foresight.has_lost(evidence)

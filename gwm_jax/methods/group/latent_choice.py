@@ -75,9 +75,8 @@ def advice(group: LatentGroup, metrics: Metrics, evidence: Metrics) -> str | Non
 def _smallest_that_serves(trials: list[Metrics]) -> Metrics:
     """The first that loses nothing. If all do, the first that foresees about as much as any."""
     enough = max(each["foreseen"] for each in trials) - _SAME_FORESIGHT
-    return min(
-        trials, key=lambda each: (each["has_lost"], each["has_lost"] and each["foreseen"] < enough)
-    )
+    whole = [each for each in trials if not each["has_lost"]]
+    return (whole or [each for each in trials if each["foreseen"] >= enough])[0]
 
 
 def _trial(method: Hyperparameters, latent: str, data: Dataset, survey: Survey) -> Metrics:

@@ -1,7 +1,7 @@
 """The scene model's network: a reader of frames, and one rule for every place."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -72,11 +72,12 @@ class SceneNetwork(Network):
     rule: Rule
     heads: tuple[str, ...]
 
+    keeps_frame: ClassVar[bool] = True
+
     def encode(self, obs: jax.Array) -> Scene:
         return self.reader(self.observations.grid(obs))
 
     def readout_features(self, z: Scene) -> jax.Array:
-        """The pose, and which kinds of tile there are. The layout is in an episode's median."""
         return jnp.hstack([self.group.poses.features(z.pose), self.group.present(z.cells)])
 
     def effect(self, z: Scene, action: jax.Array) -> Effect:
