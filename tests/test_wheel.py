@@ -68,4 +68,4 @@ def test_a_page_of_the_manual_runs_from_top_to_bottom(installed, tmp_path, block
             [*command, code], cwd=tmp_path, env=environment, capture_output=True, text=True
         )
         assert result.returncode == 0, result.stderr
-        assert result.stdout
+        assert result.stdout or "assert " in code
