@@ -12,12 +12,13 @@ import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from gwm_jax.blocks import in_blocks
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.pca import principal_axes
-from gwm_jax.data.thumbnails import thumbnails
+from gwm_jax.data.thumbnails import summed, thumbnails
 from gwm_jax.evaluation import readout, scoring
 from gwm_jax.evaluation.sample import Sample, View
 from gwm_jax.evaluation.trained import Metrics, Trained
@@ -32,6 +33,7 @@ _LOST = 0.02  # the share of all the variance that may lie in such entries
 _BEHIND = 0.05  # the share of it that the reference may add in all
 _TELLING = 0.4  # the share below which the passes have too little in common for that to count
 _NAMED = 6  # columns
+_FINE = 4  # samples of a drawn frame, along the side of a thumbnail's pixel
 
 
 def measure(trained: Trained, seed: int) -> Metrics:
@@ -66,6 +68,8 @@ def measure(trained: Trained, seed: int) -> Metrics:
     if model.network.decodes and len(observed.observations.shape) == 1:
         decoded = in_blocks(functools.partial(model.call, "decode"), predicted)
         ours += [(decoded - sample.centre) * sample.gain] if decoded.shape == true.shape else []
+    if (drawn := in_blocks(functools.partial(model.call, "sketch"), predicted)) is not None:
+        ours.append(_traced(drawn, true, _thumbnail_shape(observed)))
     ours, plain = unaided + ours, unaided + [each.guess for each in test.references]
     both = [*ours, *plain, *test.with_references(known, asked)]
     errors = ((readout.best(each, true) - true) ** 2 for each in (ours, plain, both, unaided))
@@ -169,12 +173,25 @@ def _compared(
     result: Metrics = dict(zip(SHARES, [*shares, float(extra[is_lost].sum() / total)], strict=True))
     observations = data.observations
     if has_lost(result) and observations.is_image:
-        shape = thumbnails(data.read(data.source[:1]), observations).shape[1:]
-        result["shortfall"] = (extra.reshape(shape).sum(axis=-1) / total).round(5).tolist()
+        by_pixel = extra.reshape(_thumbnail_shape(data)).sum(axis=-1)
+        result["shortfall"] = (by_pixel / total).round(5).tolist()
     elif has_lost(result) and len(extra) == observations.size:
         names = observations.columns or [f"column {n}" for n in range(len(extra))]
         result["lost_columns"] = [names[n] for n in np.argsort(-extra) if is_lost[n]]
     return result
+
+
+def _thumbnail_shape(data: Dataset) -> tuple[int, ...]:
+    return thumbnails(data.read(data.source[:1]), data.observations).shape[1:]
+
+
+def _traced(drawn: np.ndarray, true: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """(Q, D) a model's own frames, at the size of the `true` thumbnails and in their units."""
+    rows, columns, channels = shape
+    fine = jax.image.resize(drawn, (len(drawn), _FINE * rows, _FINE * columns, channels), "linear")
+    x = summed(np.asarray(fine), _FINE, _FINE).reshape(true.shape)
+    x, mean = x - x.mean(axis=0), true.mean(axis=0)
+    return mean + x * np.sum(x * (true - mean), axis=0) / np.maximum(np.sum(x**2, axis=0), 1e-6)
 
 
 def _features(model: WorldModel, z: Latent) -> np.ndarray:

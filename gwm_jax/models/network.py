@@ -70,6 +70,10 @@ class Network(nn.Module):
         is_point = isinstance(group, LatentGroup) and first.shape[1:] == (group.size,)
         return group.features(first) if is_point else first.reshape(len(first), -1)
 
+    def sketch(self, z: Latent) -> jax.Array | None:
+        """Internal: the frames (B, H, W, C) of latents, at any size and scale, if it draws any."""
+        return None
+
     def resting(self, z: Latent) -> Latent:
         """Internal: the same latents, with any speeds at 0."""
         return z

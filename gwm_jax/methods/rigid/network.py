@@ -185,6 +185,9 @@ class RigidNetwork(Network):
         assert self.camera is not None
         return self.camera.draw(pose)
 
+    def sketch(self, z: Poses) -> jax.Array | None:
+        return None if self.camera is None else self.camera.draw(z.pose)
+
     def unexplained(self, obs: jax.Array, z: Poses) -> jax.Array:
         assert self.camera is not None
         return self.camera.unexplained(obs, z)
