@@ -62,6 +62,11 @@ def _with_state(data: gwm.Transitions, columns: tuple[int, ...]) -> gwm.Transiti
     return data.replace(state=np.asarray(data.frames[:])[:, columns])
 
 
+def _poses(data: gwm.Transitions) -> gwm.Transitions:
+    """Without the true state's speeds."""
+    return data.replace(state=np.asarray(data.state)[:, :2])
+
+
 def _body(name: str, *columns: int) -> _Collect:
     return lambda: _with_state(body_worlds.random_log(body_worlds.BODIES[name], 6000, 0), columns)
 
@@ -151,6 +156,19 @@ WORLDS = {
             lambda: outside_worlds.pendulum_frames(10_000), "auto", (0,), ("S1xR1",), memory="auto"
         ),
         "acrobot": World(_gym("Acrobot-v1"), "T2xR2", (0, 1)),
+        "acrobot_frames": World(
+            lambda: _poses(outside_worlds.acrobot_frames(10_000)), "auto", (0, 1), memory="auto"
+        ),
+        "cart_pole_frames": World(
+            lambda: outside_worlds.cart_pole_frames(10_000), "auto", (1,), memory="auto"
+        ),
+        "reacher_frames": World(lambda: outside_worlds.recorded("Reacher", 20_000), "auto", (0, 1)),
+        "new_lava": World(
+            _layouts(lambda: scene_worlds.Grid("LavaCrossingS9N1", "grid"), 15_000),
+            "auto",
+            (),
+            ("S1xR2",),
+        ),
         "mountain_car": World(_gym("MountainCar-v0"), "R2", (), ("R1",)),
         "vizdoom": World(_ours("vizdoom", transitions=20_000), "S1xR2", (2,), ("short",)),
         "four_rooms": World(_grid("FourRooms"), "S1xR2", (0,)),
@@ -179,7 +197,6 @@ WORLDS = {
         "other_room": World(_ours("vizdoom", transitions=20_000, **OTHER_ROOM), "S1xR2", (2,)),
         "cart_pole": World(_gym("CartPole-v1"), "R4", (), ("hidden", "little")),
         "reacher": World(lambda: outside_worlds.reacher(15_000), "T2xR2", (0, 1), ("little",)),
-        "reacher_frames": World(lambda: outside_worlds.recorded("Reacher", 20_000), "auto", (0, 1)),
         "two_room": World(
             lambda: outside_worlds.recorded("TwoRoom", 20_000), "R2", (), ("R1", "late", "little")
         ),
@@ -190,8 +207,8 @@ WORLDS = {
         "prism": World(lambda: rotations.solid_log("prism", 200, 0), "auto", (), ("unmapped",)),
         "cube": World(_body("cube", 12, 13, 14, 19, 20), "auto", (), ("T2xR4",)),
         "parking": World(_body("parking", 0, 1), "auto", (), ("S1xR1",)),
-        "new_lava": World(
-            _layouts(lambda: scene_worlds.Grid("LavaCrossingS9N1", "grid"), 15_000),
+        "new_rooms": World(
+            _layouts(lambda: scene_worlds.Grid("SimpleCrossingS9N2", "grid"), 15_000),
             "auto",
             (),
             ("S1xR2",),

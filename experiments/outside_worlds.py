@@ -1,8 +1,10 @@
 """Random logs of other projects' worlds, each with its true state. Needs the `bench` extra."""
 
 import contextlib
+import importlib
 import itertools
 import math
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -88,6 +90,43 @@ def pendulum_source() -> Source:
         return np.array(Image.fromarray(env.render()).resize((32, 32), Image.Resampling.BOX))
 
     return Source(env, see, lambda env, _: env.unwrapped.state)
+
+
+def acrobot_frames(steps: int, seed: int = 0) -> gwm.Transitions:
+    """64-pixel frames. The state is both angles, and their speeds."""
+    import gymnasium
+
+    env: Any = gymnasium.make("Acrobot-v1", render_mode="rgb_array")
+    env.unwrapped.SCREEN_DIM = 256
+
+    def see(env: Any, _: object) -> np.ndarray:
+        return np.array(Image.fromarray(env.render()).reduce(4))
+
+    return random_log(Source(env, see, lambda env, _: env.unwrapped.state), steps, 500, seed)
+
+
+def cart_pole_frames(steps: int, seed: int = 0) -> gwm.Transitions:
+    """dm_control's swing-up at 64 pixels, with each action held for 4 steps.
+
+    The state is the cart's place, and the pole's angle. The rail's ends are out of view.
+    """
+    os.environ.setdefault("MUJOCO_GL", "egl")
+    suite, rng = importlib.import_module("dm_control.suite"), np.random.default_rng(seed)
+    env = suite.load("cartpole", "swingup", {"random": seed})
+    env.physics.model.vis.quality.shadowsize = 256
+    frames, states, rows, length = [], [], [], 250
+    for row in range(steps):
+        if row % length == 0:
+            env.reset()
+            frames.append(env.physics.render(64, 64, 0))
+            states.append(env.physics.data.qpos.copy())
+        action = rng.uniform(-1, 1, 1).astype(np.float32)
+        for _ in range(4):
+            env.step(action)
+        rows.append((len(frames) - 1, len(frames), action, row // length))
+        frames.append(env.physics.render(64, 64, 0))
+        states.append(env.physics.data.qpos.copy())
+    return _log(frames, states, rows)
 
 
 def reacher(steps: int, seed: int = 0) -> gwm.Transitions:

@@ -40,6 +40,7 @@ _ENCODERS = (
     "scan",
     "fan",
     "strips",
+    "keypoints",
     "paper_cnn",
     "pixel_slots",
     "motion_slots",

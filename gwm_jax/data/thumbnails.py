@@ -32,9 +32,14 @@ def flat_thumbnails(data: Dataset, frames: np.ndarray) -> np.ndarray:
 
 def pooled(images: np.ndarray, side: int) -> np.ndarray:
     """Images (B, H, W, C) summed over blocks of pixels, down to about `side` cells."""
-    for axis in (1, 2):
+    return summed(images, *(math.ceil(count / side) for count in images.shape[1:3]))
+
+
+def summed(images: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """The same over blocks of this size."""
+    for axis, block in ((1, rows), (2, columns)):
         # Strided sums, which NumPy does many times faster than `reduceat`.
-        lines, block = images.swapaxes(0, axis), math.ceil(images.shape[axis] / side)
+        lines = images.swapaxes(0, axis)
         total = lines[::block].astype(np.float32)
         for offset in range(1, block):
             part = lines[offset::block]

@@ -23,6 +23,7 @@ class Candidate:
     extras: int = 0  # the last coordinates, which hold state that is no pose
     doubt: str = ""  # why its group may be wrong, however well it scores
     is_partial: bool = False  # the doubt is only of what it may lack, and its circles are certain
+    is_measured: bool = False  # each pose is read off its own observation, whatever the actions
     score: float = math.nan
 
     @classmethod

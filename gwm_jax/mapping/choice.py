@@ -22,6 +22,7 @@ from gwm_jax.mapping import (
 )
 from gwm_jax.mapping.candidate import Candidate, is_planar
 from gwm_jax.mapping.linear import circles, search
+from gwm_jax.mapping.linkage import joints
 from gwm_jax.mapping.loops import closure
 from gwm_jax.mapping.matchers import Matcher, Matches
 from gwm_jax.mapping.open_axis import open_axis
@@ -66,10 +67,12 @@ def of_rows(
     rows: np.ndarray,
     group: LatentGroup | None = None,
     given: Sequence[Matcher] = matchers.DEFAULT,
+    original: Dataset | None = None,
 ) -> Mapped | None:
     """From these rows alone. None if hardly any of them moves.
 
     A `group` that is more than circles, lines and SE2 is the only one that is sought.
+    `original` is the data of which the table is a `preprocessed_copy`.
     """
     if np.sum(table.source[rows] != table.target[rows]) < _FEWEST_MOVES:
         return None
@@ -83,7 +86,7 @@ def of_rows(
         _Judge(graph, Scorer.of(pose_graph.without_jumps(graph) or graph), table, is_blocked),
         list[Candidate](),
     )
-    for proposed in _proposers(judge, group, lambda: circles.graph_of(table, rows)):
+    for proposed in _proposers(judge, group, original, lambda: circles.graph_of(table, rows)):
         found += map(judge.judged, proposed)
         if any(judge.is_settled_by(each) for each in found):
             break
@@ -129,7 +132,10 @@ def _checked(found: Matches, graph: PoseGraph) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _proposers(
-    judge: "_Judge", group: LatentGroup | None, by_action: Callable[[], circles.Graph]
+    judge: "_Judge",
+    group: LatentGroup | None,
+    original: Dataset | None,
+    by_action: Callable[[], circles.Graph],
 ) -> Iterator[Iterable[Candidate]]:
     """The candidates of each that suits the graph, the surest and cheapest first."""
     graph = judge.graph
@@ -143,6 +149,8 @@ def _proposers(
         if graph.is_lattice:
             yield (each for each in search.propose(by_action(), graph.frame) if each.group == group)
         return
+    if original:
+        yield joints.propose(graph, original)
     yield [*closure.propose(graph), *cycles.propose(graph)]
     if not graph.is_lattice:
         yield _by_brackets(graph, _SPATIAL, is_named=False)
@@ -191,7 +199,8 @@ class _Judge:
             return dataclasses.replace(found, doubt=doubt, is_partial=bool(doubt))
         if found.is_flat and found.score <= 0 and not self._is_exact(found):
             return dataclasses.replace(found, doubt=found.doubt or _NOTHING)
-        if found.doubt or found.is_flat or self._is_exact(found):
+        # The score moves poses by the actions alone, so it cannot judge one that has a momentum.
+        if found.doubt or found.is_flat or found.is_measured or self._is_exact(found):
             return found
         for name, rival in self._rivals(found):
             if not clearly_beats(found.score, rival):

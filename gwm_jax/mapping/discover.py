@@ -121,7 +121,7 @@ def of_dataset(
     data = data.subset(np.flatnonzero(np.arange(len(data)) // _STRETCH % every == 0))
     grid = (side := tiles.side_of(data)) and tiles.Tiles.of(data.observations, side)
     table = preprocessed_copy(data, grid or (lambda block: thumbnails(block, data.observations)))
-    return choice.of_rows(table, np.arange(len(table)), group, given)
+    return choice.of_rows(table, np.arange(len(table)), group, given, data)
 
 
 def action_format(data: Transitions, kind: str) -> ActionFormat:

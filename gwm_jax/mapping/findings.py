@@ -10,6 +10,7 @@ from gwm_jax.data.formats import ActionFormat
 from gwm_jax.groups import SE3
 from gwm_jax.mapping.candidate import Candidate
 from gwm_jax.mapping.choice import Mapped
+from gwm_jax.mapping.linkage import joints
 
 FREE_IF_NOTHING = 3
 
@@ -55,6 +56,8 @@ def _reason(found: Candidate) -> str:
         return "No loop goes round any axis."
     if found.proposer == "scans":
         return "The observations are range scans, which register along the actions' path."
+    if found.proposer == joints.PROPOSER:
+        return "The frames show a chain of rigid links, with a circle for each joint."
     follows = " They close only if moves follow the heading." * found.has_body
     return f"Loops of transitions go round each circle.{follows}"
 

@@ -16,16 +16,20 @@ _BLOCK_STEPS = 20  # queries and neighbours come from alternate blocks, and so f
 _COMPONENTS = 8  # in which neighbours are sought
 
 
-def share(table: Dataset, line: Timeline) -> float:
+def share(table: Dataset, line: Timeline, poses: np.ndarray | None = None) -> float:
     """The share of an observation's change that it takes the observation before to tell.
 
     Each step is predicted by its nearest neighbour in observation and action, and then by that
     neighbour which arrived most alike. This is the fall in squared error, over the first error.
+    Features of `poses` (S, F), with NaN where they are unknown, can stand for the observations.
     """
-    rows = np.flatnonzero(line.earlier(1) >= 0)[:_MOST_ROWS]
-    if len(rows) < _FEWEST_ROWS:
+    rows = np.flatnonzero(line.earlier(1) >= 0)
+    if poses is not None:
+        rows = rows[np.isfinite(poses[line.before[rows, None] + [-1, 0, 1]]).all(axis=(1, 2))]
+    if len(rows := rows[:_MOST_ROWS]) < _FEWEST_ROWS:
         return 0.0
-    x, at = principal(table, line.frame[: line.before[rows[-1]] + 2]), line.before[rows]
+    at = line.before[rows]
+    x = principal(table, line.frame[: at[-1] + 2]) if poses is None else poses
     last, step = x[at] - x[at - 1], x[at + 1] - x[at]
     energy = np.mean(step**2) * step.shape[1]
     action = np.sqrt(energy) * normalised_actions(table, line)[rows] / 2

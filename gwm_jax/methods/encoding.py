@@ -11,6 +11,7 @@ _FEW_FEATURES = 64  # entries of an observation, up to which the narrowest encod
 _WIDE = 128
 _SCAN_WIDTH = 256  # every room and doorway is a case of its own
 _SMALL_AGENT_SIDE = 64  # pixels
+_KEYPOINT_SIDE = 32  # pixels
 
 
 def suited_encoder(data: Dataset, chosen: Flat, has_map: bool = True) -> Choice:
@@ -27,6 +28,9 @@ def suited_encoder(data: Dataset, chosen: Flat, has_map: bool = True) -> Choice:
     elif has_map and (name := named or _scan_kind(data)) in SCAN_ENCODERS:
         settings = {"encoder": name, "encoder_width": _SCAN_WIDTH}
         return Choice(settings, "The observations are range scans.")
+    if named == "keypoints":
+        sides = dict.fromkeys(("image_height", "image_width"), _KEYPOINT_SIDE)
+        return Choice({"encoder_width": _WIDE, **sides}, "Keypoints need square pixels.")
     if observations.has_pixels:
         return Choice(
             {"encoder": "strips", "encoder_width": _WIDE}, "The observations have pixels."

@@ -113,7 +113,7 @@ class Survey:
         """Internal: the map of these rows of a `table`, in the `group` if one is named."""
         group = None if group is None or is_planar(group) else group
         key = "map", table, rows.tobytes(), group
-        return self._once(key, lambda: choice.of_rows(table, rows, group))
+        return self._once(key, lambda: choice.of_rows(table, rows, group, original=self.data))
 
     def hidden_share(self, table: Dataset, rows: np.ndarray) -> float:
         """Internal: `hidden_speed.share` of these rows of a `table`."""

@@ -1,6 +1,7 @@
 """Encoders: a batch of rescaled observations to a batch of feature vectors."""
 
 import dataclasses
+import itertools
 import math
 from typing import Self
 
@@ -15,6 +16,9 @@ from gwm_jax.nets import own_encoders
 from gwm_jax.nets.layers import MLP, as_input, dense
 
 SCAN_ENCODERS = ("scan", "fan")
+_PATCH_CHANNELS = 12
+_KEYPOINTS = 16
+_POINT_RANGE = 6.0  # the image's side, in the units of the points
 _SCAN_GAIN = 6  # most ranges are far below the longest
 _SCAN_JITTER = 0.17  # radians
 _SCAN_ARROWS = 4  # features that turn with the scanner
@@ -42,6 +46,41 @@ class StripEncoder(nn.Module):
         x = nn.gelu(dense(48, 1.4)(x.reshape(-1, 2 * height * channels)))
         x = nn.gelu(dense(64, 1.4)(x.reshape(-1, 96)))
         return MLP((self.width, self.width), gain=1.4, activation=nn.gelu)(x.reshape(count, -1))
+
+
+class KeypointEncoder(nn.Module):
+    """Reads an image (B, H, W, C) as a few points: the means of heat maps, by two convolutions.
+
+    Both are products with rearranged pixels, as XLA's own has a slow gradient on a CPU.
+    """
+
+    width: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nn.relu(dense(_PATCH_CHANNELS, 1.4)(_patches(x)))
+        count, rows, columns, _ = x.shape
+        heat = dense(_KEYPOINTS, 1.0)(_neighbourhoods(x)).reshape(count, rows * columns, -1)
+        # Parts that look alike, as an arm's two links, differ in where they can be.
+        usual = self.param("usual", nn.initializers.normal(1.0), heat.shape[1:])
+        cells = jnp.indices((rows, columns), x.dtype).reshape(2, -1)
+        cells = (cells - cells.mean(axis=1, keepdims=True)) * _POINT_RANGE / max(rows, columns)
+        points = cells @ nn.softmax(heat + usual.astype(x.dtype), axis=1)
+        return MLP((self.width,) * 2, gain=1.4, activation=nn.gelu)(points.reshape(count, -1))
+
+
+def _patches(x: jax.Array) -> jax.Array:
+    """(B, H / 2, W / 2, 4 C): each square of four pixels as one."""
+    x = jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)))
+    count, rows, columns = len(x), x.shape[1] // 2, x.shape[2] // 2
+    return x.reshape(count, rows, 2, columns, -1).swapaxes(2, 3).reshape(count, rows, columns, -1)
+
+
+def _neighbourhoods(x: jax.Array) -> jax.Array:
+    """(B, H, W, 9 C): each cell with the eight around it."""
+    (_, rows, columns, _), padded = x.shape, jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    shifts = itertools.product(range(3), repeat=2)
+    return jnp.concatenate([padded[:, i : i + rows, j : j + columns] for i, j in shifts], axis=-1)
 
 
 class ScanEncoder(nn.Module):
@@ -239,7 +278,7 @@ class Encoder:
             raise InputError(
                 f"The encoder {self.name!r} reads vectors, but the observations have pixels."
             )
-        if self.name not in ("mlp", "pixels", "strips", "paper_cnn"):
+        if self.name not in ("mlp", "pixels", "strips", "keypoints", "paper_cnn"):
             raise InputError(f"The encoder {self.name!r} is for object models, such as 'howm'.")
         if self.name != "mlp" and not observations.is_image:
             raise InputError(
@@ -253,6 +292,8 @@ class Encoder:
         fitted = Preprocess.to_fit(observations, size)
         if self.name == "strips":
             return StripEncoder(self.width), Preprocess(fitted.block, columns_first=True)
+        if self.name == "keypoints":
+            return KeypointEncoder(self.width), fitted
         if self.name == "pixels":
             return VectorEncoder(self.width), Flattened(fitted.block)
         return VectorEncoder(self.width), fitted

@@ -31,7 +31,7 @@ def path(table: Dataset, line: Timeline, mapped: Mapped) -> Trajectory | None:
     traced = [(frames @ m[:-1] + m[-1]) @ [1, 1j] for m in rings.find_rings(frames)]
     angles, free = list(map(np.angle, traced)), _columns(frames, traced)
     if not is_vector or free.shape[1] > _MOST_COLUMNS:
-        if has_poses(mapped) and len(mapped.best.positions):
+        if has_poses(mapped) and (mapped.best.is_measured or len(mapped.best.positions)):
             return Trajectory.of(mapped, line)
         basis = _radial_basis(principal(table, line.frame))
         if not angles and (circle := _rough_angle(mapped)):

@@ -20,9 +20,7 @@ from gwm_jax.methods.belief.trajectory import Trajectory
 from gwm_jax.methods.survey import Survey, Unsuited
 
 _ASKED = "It was asked for."
-_UNEXPLAINED_TURN = (
-    0.3  # the share of a circle's steps that the actions may miss, and still turn it
-)
+_UNEXPLAINED_TURN = 0.3  # the share of a circle's steps that the actions which turn it may miss
 _SLIGHT_TURN = 0.1  # of the largest action's
 
 
@@ -85,6 +83,8 @@ def off_grid(
         result = found("scans", reason)
     else:
         share = survey.hidden_share(table, line.rows)
+        if mapped.best.is_measured:  # thin parts move too far in a step for pixels to show a speed
+            share = hidden_speed.share(table, line, Trajectory.of(mapped, line).features())
         clause = f"The step before explains {max(share, 0):.0%} of an observation's change"
         result, reason = None, f"{clause}."
         if share > hidden_speed.HIDDEN:

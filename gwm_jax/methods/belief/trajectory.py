@@ -25,3 +25,9 @@ class Trajectory(NamedTuple):
         return cls(
             PoseKind.of(found), poses_of(graph, found)[state], graph.frame[state] == line.frame
         )
+
+    def features(self) -> np.ndarray:
+        """(S, F) each angle's cosine and sine, and the other coordinates; NaN where not placed."""
+        angles, free = np.split(self.pose, [self.kind.circles], axis=1)
+        features = np.hstack([np.cos(angles), np.sin(angles), free])
+        return np.where(self.is_placed[:, None], features, np.nan)

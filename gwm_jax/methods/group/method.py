@@ -76,7 +76,8 @@ class GroupMethod(Hyperparameters):
             )
         elif mapped and not mapped.best.doubt and not is_auto:
             metrics["mapped_latent"] = str(mapped.best.group)
-        return Prepared(Findings(table, rows, mapped, slips), choices, metrics)
+        original = None if table is None else survey.data
+        return Prepared(Findings(table, rows, mapped, slips, original), choices, metrics)
 
     def group(self) -> groups.LatentGroup:
         return latent_group(self.latent)

@@ -44,6 +44,7 @@ class Findings(NamedTuple):
     rows: np.ndarray | None = None
     mapped: Mapped | None = None
     slips: Slips | None = None
+    original: Dataset | None = None  # the data that the `table` was made from
 
 
 class Targets(NamedTuple):
@@ -125,7 +126,11 @@ class SpectralInit:
             mapped = None
             if closes:
                 is_solved = found.mapped and np.array_equal(rows, found.rows)  # type: ignore[arg-type]
-                mapped = found.mapped if is_solved else choice.of_rows(table, rows, group)
+                mapped = (
+                    found.mapped
+                    if is_solved
+                    else choice.of_rows(table, rows, group, original=found.original)
+                )
             given = rows, moves, self.read_rings
             if mapped and (closed := spectral_init.by_map(mapped, group, *given, self.unrolls)):
                 fits = closed.attempts and len(closed.attempts.start) <= network.map_size

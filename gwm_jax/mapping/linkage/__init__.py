@@ -1,0 +1,1 @@
+"""Poses of a jointed body, from frames of a still camera."""
