@@ -123,7 +123,7 @@ def _chain(obs: np.ndarray, action: np.ndarray, state: np.ndarray) -> gwm.Transi
     )
 
 
-def _building(name: str) -> gwm.Transitions:
+def building(name: str) -> gwm.Transitions:
     _, odometry, ranges = real_logs.laser_log(name, "gfs")
     true = real_logs.laser_log(name, "corrected_log")[1]
     return _chain(ranges, real_logs.odometry_steps(odometry), true)
@@ -134,7 +134,7 @@ def _head_direction() -> gwm.Transitions:
     return _chain(spikes, turns, angle[:, None])
 
 
-def _beacons() -> gwm.Transitions:
+def beacons() -> gwm.Transitions:
     data, true = real_logs.beacon_log()
     obs = np.vstack([data.obs, data.next_obs[-1:]])
     return _chain(obs, data.action, np.column_stack([true.real, true.imag])).replace(dt=data.dt)
@@ -162,7 +162,6 @@ WORLDS = {
         "cart_pole_frames": World(
             lambda: outside_worlds.cart_pole_frames(10_000), "auto", (1,), memory="auto"
         ),
-        "reacher_frames": World(lambda: outside_worlds.recorded("Reacher", 20_000), "auto", (0, 1)),
         "new_lava": World(
             _layouts(lambda: scene_worlds.Grid("LavaCrossingS9N1", "grid"), 15_000),
             "auto",
@@ -182,7 +181,7 @@ WORLDS = {
         ),
         "own_view": World(_own_view("Empty-8x8"), "auto", (0,), ("S1xR2",), memory="auto"),
         "shapes": World(lambda: _objects("shapes"), None, (), ("brief",)),
-        "intel": World(lambda: _building("intel"), "auto", (2,), memory="auto", is_real=True),
+        "intel": World(lambda: building("intel"), "auto", (2,), memory="auto", is_real=True),
         "head_direction": World(_head_direction, "auto", (0,), is_real=True),
     },
     "report": {
@@ -215,7 +214,7 @@ WORLDS = {
         ),
         "lava_gap": World(_own_view("LavaGapS7"), "auto", (0,), memory="auto"),
         "rush_hour": World(lambda: _objects("rush_hour"), None, (), ("brief",)),
-        "beacons": World(_beacons, "auto", memory="auto", is_real=True),
+        "beacons": World(beacons, "auto", memory="auto", is_real=True),
         "real_pendulum": World(
             lambda: _with_state(bodies.joined(bodies.pendulum_runs()), (1,)), "auto", is_real=True
         ),

@@ -1,39 +1,83 @@
-"""Whole jobs from an empty cache: beside the first release, and on long logs.
+"""Whole commands from an empty cache: from a file to a report. Run it alone on the machine.
 
-Run it alone on the machine, in a git clone, with the `dev` extra for that release's needs.
+The simulators need the `bench` extra, and the real logs `--recordings`.
 """
 
-import contextlib
 import json
-import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
+
+from absl import flags
 
 import gwm_jax as gwm
-from experiments import harness, timing
+from experiments import (
+    bodies,
+    body_worlds,
+    calibration_worlds,
+    harness,
+    outside_worlds,
+    rotations,
+    scene_worlds,
+    timing,
+)
 from experiments.harness import QUICK, Results, Row
+from experiments.real_logs import RECORDINGS
 from gwm_jax.threads import cores
 
-_RELEASE = "9d659b1c750b9c75c207b2a6330cdb3ff94946eb"
-_COMMANDS = {
-    "vizdoom": ("--env=vizdoom", "hits_at_1"),
-    "shapes": ("--env=shapes --library=20", "mrr_5_steps"),
+_BOX_RUNS = 280
+
+
+class Job(NamedTuple):
+    collect: Callable[[int], gwm.Transitions]  # so many times the usual data
+    flags: str = "--latent=auto"
+    score: str = "hits_at_1"
+    is_real: bool = False  # so there is no more of it
+
+
+JOBS = {
+    "intel": Job(lambda _: calibration_worlds.building("intel"), is_real=True),
+    "uwb": Job(lambda _: calibration_worlds.beacons(), is_real=True),
+    "drone": Job(lambda _: bodies.drone_log("square", "random", "chirp"), is_real=True),
+    "parking": Job(lambda n: body_worlds.random_log(body_worlds.BODIES["parking"], 1000 * n, 0)),
+    "box": Job(lambda n: rotations.solid_log("box", _BOX_RUNS * n, 0)),
+    "two_room": Job(lambda n: scene_worlds.random_log(scene_worlds.TwoRoom(), 24_000 * n, 1)[0]),
+    "push_t": Job(lambda n: outside_worlds.recorded("PushT", 3000 * n), "--model=rigid"),
+    "vizdoom": Job(lambda n: gwm.World("vizdoom", transitions=100_000 * n).collect(), ""),
+    "shapes": Job(
+        lambda n: gwm.World("shapes", library=20, transitions=210_000 * n).collect(),
+        "",
+        "mrr_5_steps",
+    ),
 }
 
 
-def command(_: Path, flags: str, score: str, commit: str) -> Row:
-    """`gwm train` as that commit had it, collection and report included."""
-    root, quick = Path(__file__).parents[1], ["--steps=2", "--transitions=600"] * QUICK.value
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        source = subprocess.check_output(["git", "archive", commit, "gwm_jax"], cwd=root)
-        subprocess.run(["tar", "-x"], input=source, check=True)  # `python -m` looks here first
-        row: Row = timing.command(["train", *flags.split(), *quick, "--out=run"], folder)
-        metrics = json.loads(Path("run/metrics.json").read_text())
-    scores = {part: metrics[part][score][0] for part in ("test", "no_change")}
-    return row | {
-        "note": f"{score} {scores['test']:.1f}, and {scores['no_change']:.1f} for no change"
-    }
+def _store(path: Path, name: str, times: int, argv: list[str]) -> Row:
+    flags.FLAGS(argv, known_only=True)
+    harness.cached_log(path, lambda: JOBS[name].collect(times))
+    return {}
+
+
+def command(folder: Path, name: str, times: int) -> Row:
+    """`gwm train` on a stored log."""
+    job, path = JOBS[name], folder.with_suffix(".npz")
+    # Apart, as the kernel starts a child's peak memory from its parent's.
+    timing.apart(_store, path, name, times, sys.argv)
+    arguments = [
+        f"--data={path}",
+        f"--out={folder}",
+        *job.flags.split(),
+        *["--steps=2"] * QUICK.value,
+    ]
+    with tempfile.TemporaryDirectory() as cache:
+        row: Row = timing.command(["train", *arguments], cache)
+    metrics = json.loads((folder / "metrics.json").read_text())
+    ours, trivial = (metrics[part][job.score][0] for part in ("test", "no_change"))
+    note = f"{metrics['verdict'][0]}; {job.score} {ours:.1f}, and {trivial:.1f} for no change"
+    return row | {"note": note}
 
 
 def loop_closure(folder: Path, steps: int) -> Row:
@@ -53,10 +97,11 @@ def _discover(path: Path) -> Row:
 
 def main() -> None:
     results = Results("whole_jobs")
-    # Work in this process comes last, as the kernel starts a child's peak memory from its parent's.
-    for name, (flags, score) in _COMMANDS.items():
-        for label, commit in (("release", _RELEASE), ("head", "HEAD")):
-            results.add(f"{name}_{label}", command, flags, score, commit)
+    for name, job in JOBS.items():
+        if not job.is_real or Path(RECORDINGS.value).is_dir():
+            results.add(f"once_{name}", command, name, 1)
+    for name in ("parking", "box", "push_t"):  # ten times the others would not fit an .npz
+        results.add(f"tenfold_{name}", command, name, 10)
     for steps in (100_000, 1_000_000):
         results.add(f"closure_{steps}", loop_closure, steps // (50 if QUICK.value else 1))
     results.publish(
