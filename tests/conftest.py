@@ -135,8 +135,15 @@ def lattice():
     return make
 
 
+@pytest.fixture
+def recompiled():
+    """For a comparison with `torus_run` to the last bit."""
+    jax.clear_caches()
+
+
 @pytest.fixture(scope="session")
 def torus_run(tmp_path_factory):
     """A finished run of two seeds on the 5×5 torus, in a folder."""
+    jax.clear_caches()  # brief tests leave unoptimised programs there, which round differently
     folder = tmp_path_factory.mktemp("torus") / "run"
     return gwm.train(gwm.World("torus"), seeds=2, steps=400, out=folder)

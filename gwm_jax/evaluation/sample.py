@@ -16,24 +16,28 @@ _ASKED = 512  # rows among them that are scored
 _FEWEST_ROWS = 8
 _PASSES = 20  # blocks of time, if there are fewer episodes
 _ROWS_A_PASS = 16  # that are read, so that half as many are enough for a median
+_FAINTEST = 0.3  # the least contrast that a pixel is taken to have, over the usual one
 _BACKGROUND = 0.1  # the share of the variance from which the passes' own medians are worth a try
 
 
 class View(NamedTuple):
-    """The form in which observations (N, D) are fitted: less an offset, and in other colours."""
+    """The form in which observations (N, D) are fitted: less an offset, and in other colours.
+
+    Each pixel's C channels are reflected and scaled, so that its `contrast` becomes (1, 0, ...).
+    """
 
     offset: np.ndarray  # (N, D)
-    palette: np.ndarray  # (N, C, C) for C channels
+    contrast: np.ndarray  # (N, D / C, C), or (N, 1, 1) if all are 1
 
     @classmethod
-    def plain(cls, x: np.ndarray, channels: int = 1) -> Self:
-        return cls(np.zeros_like(x), np.tile(np.eye(channels, dtype=x.dtype), (len(x), 1, 1)))
+    def plain(cls, x: np.ndarray) -> Self:
+        return cls(np.zeros_like(x), np.ones((len(x), 1, 1), x.dtype))
 
     def of(self, x: np.ndarray) -> np.ndarray:
-        return _recoloured(x - self.offset, self.palette)
+        return _recoloured(x - self.offset, self.contrast, -1)
 
     def undone(self, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self.offset[rows] + _recoloured(y, np.linalg.inv(self.palette[rows]))
+        return self.offset[rows] + _recoloured(y, self.contrast[rows], 1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -109,36 +113,45 @@ def _by_pass(
     x: np.ndarray, passes: np.ndarray, observations: ObservationFormat
 ) -> tuple[np.ndarray, View]:
     """The median (N, D) of each row's pass, and its own view. A short pass has neither."""
-    channels = observations.image_shape[-1] if observations.is_image else 1
-    median, view = np.zeros_like(x), View.plain(x, channels)
+    median, view, channels = np.zeros_like(x), View.plain(x), observations.canonical_shape[-1]
+    if observations.is_image:
+        view = view._replace(contrast=np.ones_like(x).reshape(len(x), -1, channels))
     for number in np.flatnonzero(np.bincount(passes) >= _ROWS_A_PASS // 2):
         at = passes == number
         view.offset[at] = median[at] = np.median(x[at], axis=0)
         if observations.is_image:
-            view.offset[at], view.palette[at] = _backdrop(x[at], median[at], channels)
+            view.offset[at], view.contrast[at] = _backdrop(x[at], median[at], channels)
     return median, view
 
 
 def _backdrop(frames: np.ndarray, median: np.ndarray, channels: int) -> View:
-    """What lies behind the things that move in flat frames (N, D), and a palette for their colour.
+    """What lies behind the body that moves in flat frames (N, D), and its contrast with that.
 
     A slow body leaves a ghost in the median, so each pixel takes its value that is least like the
-    body. The palette is a reflection, scaled to take the body's colour to (1, 0, ...).
+    body. A frame is then backdrop + (body − backdrop) · cover, and only the cover follows the pose.
     """
     skew = np.mean((frames - median).reshape(-1, channels) ** 3, axis=0)
     sign = np.resize(np.copysign(1, skew), frames.shape[1])
-    backdrop, identity = sign * (sign * frames).min(axis=0), np.eye(channels)
-    colour = (frames - backdrop).reshape(-1, channels).mean(axis=0)
-    strength = np.linalg.norm(colour) or 1
-    normal = colour / strength - identity[0]
-    reflection = identity - 2 * np.outer(normal, normal) / (normal @ normal or 1)
-    return View(backdrop, reflection / strength)
+    backdrop = sign * (sign * frames).min(axis=0)
+    ink = np.linalg.norm((frames - backdrop).reshape(len(frames), -1, channels), axis=2)
+    body = frames.reshape(-1, channels)[ink.argmax()]
+    contrast = body - backdrop.reshape(-1, channels)
+    is_faint = np.linalg.norm(contrast, axis=1) <= _FAINTEST * ink.max()
+    contrast[is_faint] = contrast[ink.max(axis=0).argmax()] if ink.any() else 1
+    # A small body fills no pixel, so the cover is scaled to have the same mean in every pass.
+    return View(backdrop, contrast * (np.mean(ink / np.linalg.norm(contrast, axis=1)) or 1))
 
 
-def _recoloured(x: np.ndarray, palette: np.ndarray) -> np.ndarray:
-    if palette.shape[-1] == 1:  # a stack of such small products is slow
-        return x * palette[:, 0]
-    return (x.reshape(len(x), -1, palette.shape[-1]) @ palette).reshape(x.shape)
+def _recoloured(x: np.ndarray, contrast: np.ndarray, power: int) -> np.ndarray:
+    """x (N, D) reflected, and scaled by this power of the contrast's length."""
+    pixels = x.reshape(len(x), -1, contrast.shape[-1])
+    if contrast.shape[-1] == 1:
+        return (pixels * contrast**power).reshape(x.shape)
+    length = np.sqrt(np.einsum("npc,npc->np", contrast, contrast))[..., None]
+    normal = contrast / length - np.eye(contrast.shape[-1], dtype=x.dtype)[0]
+    along, squared = (np.einsum("npc,npc->np", normal, each) for each in (pixels, normal))
+    reflected = pixels - normal * (2 * along / np.maximum(squared, 1e-12))[..., None]
+    return (reflected * length**power).reshape(x.shape)
 
 
 def _usual_outcome(data: Dataset, rows: np.ndarray) -> np.ndarray:

@@ -80,6 +80,14 @@ def ensemble(
         data: a log of the same world.
         level: the share of values that an interval should hold.
         horizon: the most steps ahead, if the data has runs so long.
+
+    Example:
+        >>> import gwm_jax as gwm
+        >>> data = gwm.World("Pendulum-v1", transitions=2000).collect()
+        >>> run = gwm.train(data, "auto", seeds=2, steps=20)
+        >>> low, mean, high = gwm.ensemble(run, data).interval(data.obs[0], data.action[:5])
+        >>> mean.shape, bool((low < high).all())
+        ((5, 3), True)
     """
     start = Start.of(run, OwnParts())
     if len(start.models) < 2 or not 0 < level < 1:

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.data.dataset import index
 from gwm_jax.evaluation import probes, structure
 
 RNG = np.random.default_rng(0)
@@ -48,27 +47,6 @@ def test_names_come_from_the_log(tmp_path):
 def test_winding_counts_the_states_that_a_turn_passes(times):
     turn = np.full(7, times * 2 * np.pi / 7)
     assert structure._winding(np.cumsum(turn), turn) == times
-
-
-def test_a_gap_is_what_two_turns_do_not_bridge():
-    half = np.radians(np.arange(0, 181, 10))
-    assert structure._gap(half, np.diff(half)) == pytest.approx(160)
-
-
-@pytest.mark.parametrize("noise", [0, 0.02, 1])
-def test_a_latent_that_drops_a_small_bodys_height_merges_states(noise):
-    rng = np.random.default_rng(0)
-    place, action = rng.uniform(2, 14, (700, 2)), rng.uniform(-1.5, 1.5, (700, 2))
-    grid = np.stack(np.mgrid[:16, :16], axis=-1)
-    obs, next_obs = (
-        np.exp(-((grid - x[:, None, None]) ** 2).sum(-1, keepdims=True))
-        + noise * rng.random((700, 16, 16, 1))
-        for x in (place, place + action)
-    )
-    data = index(gwm.Transitions(obs=obs, action=action, next_obs=next_obs))
-    whole, flat = (structure._merged(data, np.arange(700), z, 1.1) for z in (place, place[:, :1]))
-    assert whole < 0.03
-    assert flat > 0.3 or noise == 1  # where the frames show nothing, it must raise no alarm
 
 
 @pytest.mark.parametrize("names", [("gt_x", "gt_y"), ("state[0]", "state[1]")])

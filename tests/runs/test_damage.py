@@ -41,6 +41,7 @@ def assert_same(run, torus_run):
     jax.tree.map(np.testing.assert_array_equal, gwm.load(run, 1), torus_run.model(1))
 
 
+@pytest.mark.usefixtures("recompiled")
 @pytest.mark.parametrize("damage", [cut_short, flip_a_bit])
 def test_damage_is_named_and_the_checkpoint_before_mends_it(torus_run, run, damage, caplog):
     weights, newest = map(largest_file, (run / "model", checkpoints(run)[-1]))

@@ -23,7 +23,7 @@ def test_a_folder_holds_what_the_run_returned(torus_run):
     jax.tree.map(np.testing.assert_array_equal, gwm.load(torus_run.path, 1), torus_run.model(1))
 
 
-def test_evaluate_scores_the_same_split_again_and_new_data_whole(torus_run):
+def test_evaluate_scores_the_same_split_again_and_new_data_whole(torus_run, recompiled):
     assert gwm.evaluate(torus_run.path, TORUS.collect()) == torus_run.metrics
     walk = gwm.evaluate(torus_run.path, gwm.World("torus", transitions=500).collect())
     assert walk["test"]["mrr_5_steps"] == [100, 100]

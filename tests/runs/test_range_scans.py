@@ -85,3 +85,10 @@ def test_where_the_frames_cannot_tell_rates_from_increments_the_maps_do(monkeypa
     found = gwm.build_map(robots.chain(scans, moves / dt[:, None] ** are_rates, dt=dt))
     assert (str(found.group), found.verdict) == ("SE2", "found")
     assert robots.apart(robots.places(found.poses), robots.places(poses[:-1])) < 0.1
+
+
+def test_a_pose_decodes_to_the_scan_that_was_taken_there(run):
+    model = run.model()
+    drawn = model.decode(model.filter(SCANS[600:], MOVES[600:]))[20:]
+    missed = np.abs(drawn - SCANS[620:])[np.isfinite(SCANS[620:])]
+    assert np.mean(missed < 0.15) > 0.9

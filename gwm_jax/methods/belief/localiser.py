@@ -30,6 +30,7 @@ _SHARED = 9.0  # by which two scans overstate what they say of the move between 
 _INDEPENDENT = 10  # points that a whole scan counts for, against the map
 _SHORT_OF = 3.0  # cells before a beam's end, that say from which side it came
 _UNKNOWN = 0.25  # the squared difference of roots that a beam costs where the map has no range
+_TRACED = 128  # steps along a beam
 _TINY = 1e-30
 _HARMONICS = 16  # of a scan, by which places are recognised
 _HEADINGS = np.linspace(0, math.tau, 64, endpoint=False, dtype=np.float32)
@@ -47,7 +48,7 @@ class Scan(NamedTuple):
 
 
 class Localiser(Filter):
-    """A step is linear in the action, and the map has `side` cells a side.
+    """A step is linear in the action. The map has `side` cells a side, and a scan has `beams`.
 
     The constants are the `FloorPlan`, the `Scanner`'s numbers, and:
         motion (2A, 3): from `motion_inputs` to a step, in the scanner's units.
@@ -55,6 +56,7 @@ class Localiser(Filter):
     """
 
     side: int
+    beams: int
 
     def setup(self) -> None:
         super().setup()
@@ -94,6 +96,24 @@ class Localiser(Filter):
         room, before = self.clearance(landing), self.clearance(z)
         is_blocked = (room < self.radius) & (room < before)
         return jnp.where(is_blocked[:, None] & np.array([True, True, False]), z, landing)
+
+    def decode(self, z: jax.Array) -> jax.Array:
+        """(B, beams) the ranges to the map's walls. NaN where a beam leaves the known floor."""
+        spacing, cell = self.scanner.spacing / thinning(self.beams).step, self.plan.corner[2]
+        ray = jnp.exp(1j * (z[:, 2:] + self.scanner.first + spacing * np.arange(self.beams)))
+        origin = jax.lax.complex(z[:, :1], z[:, 1:2]) / self.scanner.unit
+
+        def advanced(_: int, reach: jax.Array) -> jax.Array:
+            """Sphere tracing: no wall is nearer than the clearance."""
+            room = self.plan.clearance[self._cell(origin + reach * ray)]
+            return reach + jnp.maximum(room - cell, cell / 2) * (room > 0)
+
+        reach = jax.lax.fori_loop(0, _TRACED, advanced, jnp.zeros(ray.shape, jnp.float32))
+        end = origin + reach * ray
+        x, y, *_ = self.plan.surface[self.plan.nearest[self._cell(end)].astype(int)].T
+        rest = (jax.lax.complex(x, y).T - end) / ray
+        ranges = (reach + rest.real) * self.scanner.unit
+        return jnp.where(jnp.abs(rest) < _SHORT_OF * cell, ranges, jnp.nan)
 
     def step(self, action: jax.Array) -> jax.Array:
         """(B, 3) where no wall is in the way."""

@@ -85,7 +85,7 @@ class BeliefMethod(Hyperparameters):
         if self.belief == "histogram":
             return Histogram(*shared, self.map_size)
         if self.belief == "scans":
-            return Localiser(*shared, self.map_size)
+            return Localiser(*shared, self.map_size, observations.size)
         has_velocity = self.belief == "velocity"
         return Particles(*shared, encoder, self.precision, self.step_width, has_velocity)
 

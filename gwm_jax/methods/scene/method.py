@@ -32,6 +32,7 @@ from gwm_jax.training.problem import Problem, Training
 if TYPE_CHECKING:
     from gwm_jax.report.picture import Picture
 
+_POSES = ("R2", "SE2")  # without a heading, and with one
 _LOG = logging.getLogger(__name__)
 _EXPLAINED = 0.1  # of the held-out steps, by the actions alone. Walls may stop most of them.
 _NEARBY = 0.9  # the share of the steps whose change must be at the body
@@ -92,7 +93,7 @@ class SceneMethod(Method):
         if not is_sound and survey.chosen.get("model") != "scene":
             raise Unsuited(reason)
         _LOG.info(reason)
-        latent = self.latent if self.latent != "auto" else "SE2" if drive.has_heading else "R2"
+        latent = self.latent if self.latent != "auto" else _POSES[drive.has_heading]
         found: dict[str, Any] = {"latent": latent, "cell": track.side, "reach": track.reach}
         if isinstance(track, TileTrack):
             found |= {"kinds": len(track.looks), "rewrites": track.rewrites()}
@@ -101,7 +102,7 @@ class SceneMethod(Method):
         return Prepared(_Found(track, drive), [Choice(found, reason)], {"discovery": about})
 
     def network(self, observations: ObservationFormat, actions: ActionFormat) -> SceneNetwork:
-        if self.latent not in ("R2", "SE2"):
+        if self.latent not in _POSES:
             raise InputError(f"latent is {self.latent!r}; the model 'scene' takes R2, SE2 or auto.")
         space = Scenes(latent_group(self.latent), self.reach, bool(self.kinds))
         reader = (
