@@ -82,6 +82,7 @@ def test_nothing_outside_a_family_imports_it_or_tests_for_it():
         is_placing = package in ("groups", "mapping") or path.name == "spectral_init.py"
         forbidden = set() if is_placing else set(concrete)
         forbidden |= set() if family or path.name == "migration.py" else set(BUILT_IN)
+        forbidden -= {"scene"} if package == "data" else set()  # there it names an array
         for node in ast.walk(ast.parse(path.read_text())):
             is_isinstance = isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance"
             tested = [node.args[1]] if is_isinstance else getattr(node, "comparators", [])
