@@ -66,4 +66,4 @@ def notes(errors: Metrics) -> Iterator[str]:
             name: np.array(errors[name], float)[:, at, n].mean() for name in ("model", *RIVALS)
         }
         rivals = ", ".join(f"{words} {cells[name]:.3g}" for name, words in RIVALS.items())
-        yield f"After {steps} steps, {part} is off by {cells['model']:.3g}; {rivals}."
+        yield f"After {steps} steps, the error in {part} is {cells['model']:.3g}; {rivals}."
