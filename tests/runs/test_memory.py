@@ -151,6 +151,18 @@ def test_a_hidden_speed_follows_the_latents_own_coordinates(pendulum):
     assert np.abs(model.reward(z[2:-1], actions[2:]) - obs[3:, 0]).mean() < 0.1
 
 
+def test_a_belief_outlasts_views_that_say_nothing_and_then_finds_itself(pendulum):
+    model, (obs, actions, _) = pendulum.model(), swing(902, 10)
+    belief, seen = model.belief(obs[0]), model.call("evidence", obs[:1].astype(np.float32))
+    blank = jax.tree.map(lambda leaf: leaf[0], seen._replace(deviation=1e15 + seen.deviation))
+    advance = jax.jit(lambda belief: model.call("next_belief", belief, jax.numpy.zeros(1), blank))
+    for _ in range(200):
+        belief = advance(belief)
+    for action, later in zip(actions, obs[1:], strict=True):
+        belief = model.update(belief, action, later)
+    assert model.group.distance(belief.z[:1], model.encode(obs[-1])) < 0.1
+
+
 def test_the_filter_is_causal_and_is_its_steps_under_jit_and_vmap(pendulum):
     model, (obs, actions, _) = pendulum.model(), swing(901, 12)
     z, belief = model.filter(obs, actions), model.belief(obs[0])

@@ -122,7 +122,9 @@ class Particles(Filter):
         step, noise = _moments(jnp.exp(steps.log_weight), steps.mean, steps.deviation**2)
         noise = chart.turned_variance(noise, pose, body)
         landing = pose + chart.turned(step, pose, body)
-        before = jnp.square(belief.deviations / self.width_factor.value)
+        # Beyond the map's extent, wider says no more. It would overflow, and never narrow again.
+        widest = self.sensor.extent.value
+        before = jnp.square(jnp.minimum(belief.deviations / self.width_factor.value, widest))
         if self.has_velocity:
             variance, noise = noise + _COASTING * before, noise + _OF_VELOCITY * before
         else:  # a map's steps are smoother than the true ones, which slide
@@ -133,8 +135,6 @@ class Particles(Filter):
     def coasted(self, belief: Belief, action: jax.Array) -> Belief:
         landing, variance, step, _ = self._moved(belief, action)
         last = step / self.duration(action[None])
-        # A long wait must not overflow: beyond the map's extent, wider says no more.
-        variance = jnp.minimum(variance, jnp.square(self.sensor.extent.value))
         cloud = _Cloud(belief.weights, self.chart.wrapped(landing), variance, last)
         return self._belief(cloud, jnp.zeros(()), belief.steps + 1)
 

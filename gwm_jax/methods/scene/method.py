@@ -93,7 +93,7 @@ class SceneMethod(Method):
         if not is_sound and survey.chosen.get("model") != "scene":
             raise Unsuited(reason)
         _LOG.info(reason)
-        latent = self.latent if self.latent != "auto" else _POSES[drive.has_heading]
+        latent = self.latent if self.latent != "auto" else _POSES[int(drive.has_heading)]
         found: dict[str, Any] = {"latent": latent, "cell": track.side, "reach": track.reach}
         if isinstance(track, TileTrack):
             found |= {"kinds": len(track.looks), "rewrites": track.rewrites()}
