@@ -15,7 +15,9 @@ from gwm_jax.models.network import Latent
 from gwm_jax.models.world_model import WorldModel
 
 HORIZONS = (1, 2, 4, 8)
+IGNORES_ACTIONS = 0.9  # an error, over that with shuffled actions
 _WALKS = 256
+_PAIRS = 2048  # of predictions, that show a slight effect of the actions
 _FEWEST = 32  # walks that reach a horizon, for it to be scored
 
 
@@ -29,6 +31,7 @@ def measure(
     Returns:
         `horizons`, and for each the model's `error` and that of `no_change`; the first error
         with `shuffled` actions; and the same on training rows, `train_error`, if there are any.
+        If shuffling changes little, also the `action_effect`.
     """
     rng = np.random.default_rng(0)
     path, is_real = walks(data, rows, stride * HORIZONS[-1], _WALKS)
@@ -66,9 +69,25 @@ def measure(
     others = np.minimum(others, len(data) - stride)
     shuffled = scoring.roll_out(model, data, start, others, stride)
     result["shuffled"] = error(shuffled, truth[0], is_real[stride - 1])
+    if result["error"][0] > IGNORES_ACTIONS * result["shuffled"]:
+        result["action_effect"] = _action_effect(model, data, rows, stride)
     if len(train):
         result["train_error"] = error(scoring.roll_out(model, data, before, known, stride), after)
     return result
+
+
+def _action_effect(model: WorldModel, data: Dataset, rows: np.ndarray, stride: int) -> float:
+    """By how many standard errors shuffled actions predict worse than the true ones."""
+    if not len(rows := spread(data.run_starts(rows, stride), _PAIRS)):
+        return 0.0
+    start = scoring.encode_frames(model, data, data.source[rows])
+    start = scoring.with_past(model, data, start, rows)
+    true = scoring.encode_frames(model, data, data.target[rows + stride - 1])
+    own, shuffled = (
+        distances(model, scoring.roll_out(model, data, start, each, stride), true)
+        for each in (rows, np.random.default_rng(0).permutation(rows))
+    )
+    return float(np.sum(shuffled - own) / (np.linalg.norm(shuffled - own) or 1))
 
 
 def walks(

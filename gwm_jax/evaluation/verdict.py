@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from gwm_jax.evaluation import foresight
+from gwm_jax.evaluation.rollouts import IGNORES_ACTIONS
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.mapping.hidden_speed import HIDDEN
 from gwm_jax.training.checkpoints import json_numbers
@@ -15,7 +16,7 @@ from gwm_jax.training.checkpoints import json_numbers
 # Bars on the model's error, over that of a trivial prediction.
 _NO_BETTER = 0.9
 TOO_WRONG = 0.6  # at the end of a rollout
-_IGNORES_ACTIONS = 0.9  # over its own with shuffled actions
+_SURE = 4.0  # standard errors
 _OVERFITTED = 2.0  # held-out error over training error
 # A few held-out moves may all be blocked, so no change counts as at least so wrong.
 _BLOCKED = 0.5  # steps' lengths
@@ -81,7 +82,12 @@ class _Case(NamedTuple):
         return self.evidence["error"][at] / max(self.evidence["no_change"][at], _BLOCKED)
 
     def _action_insensitivity(self) -> float:
-        """The model's error over that with shuffled actions, or 0 if the actions are all one."""
+        """The model's error over that with shuffled actions.
+
+        It is 0 if the actions are all one, or surely count: a weak motor moves a fast body little.
+        """
+        if self.evidence.get("action_effect", 0) > _SURE:
+            return 0.0
         actions = self.trained.data.action
         error, shuffled = self.evidence["error"][0], self.evidence["shuffled"]
         return error / shuffled if shuffled and (actions != actions[0]).any() else 0.0
@@ -94,7 +100,7 @@ class _Case(NamedTuple):
             steps, share = self.evidence["horizons"][wrong[0]], self._share(wrong[0])
             ahead = "one step" if steps == 1 else f"{steps} steps"
             yield f"Its error after {ahead} is {share:.0%} of that of “no change”"
-        elif (share := self._action_insensitivity()) > _IGNORES_ACTIONS:
+        elif (share := self._action_insensitivity()) > IGNORES_ACTIONS:
             yield f"Its error is {share:.0%} of what it is with shuffled actions"
 
     def _flaws(self) -> Iterator[str]:
@@ -131,12 +137,12 @@ class _Case(NamedTuple):
             return f"its error in training is {known / error:.0%} of that, so collect more data"
         unexplained = max([evidence.get("irregular_rest", 1), *evidence.get("irregular", ())])
         ignores = (
-            min(self._action_insensitivity(), unexplained) > _IGNORES_ACTIONS
+            min(self._action_insensitivity(), unexplained) > IGNORES_ACTIONS
             and error < _OVERFITTED * known
         )
         if (
             ignores
-            or min(self._action_insensitivity(), evidence.get("unsettled", 0)) > _IGNORES_ACTIONS
+            or min(self._action_insensitivity(), evidence.get("unsettled", 0)) > IGNORES_ACTIONS
         ):
             return f"the actions explain almost nothing, so {inspect}"
         return None

@@ -9,7 +9,7 @@ import pytest
 import gwm_jax as gwm
 from gwm_jax.data.dataset import index
 from gwm_jax.data.splits import Split
-from gwm_jax.evaluation import foresight
+from gwm_jax.evaluation import foresight, rollouts
 from gwm_jax.evaluation.trained import Ranking, Trained
 from gwm_jax.models.network import Network
 from gwm_jax.report import errors
@@ -112,3 +112,20 @@ def test_walls_that_show_through_the_body_in_one_channel_cost_it_nothing():
 
     evidence, _ = judged(frames, action, red, whole)
     assert evidence["foreseen"] > 0.8 and not foresight.has_lost(evidence)
+
+
+class Drifting(Exact):
+    def predict(self, z, action):
+        return z + 1 + action
+
+
+@pytest.mark.parametrize("is_driven", [True, False])
+def test_a_weak_motor_is_told_from_none(is_driven):
+    rng = np.random.default_rng(0)
+    place, noise, push, other = rng.normal(size=(4, 2000, 2)) * np.c_[[9, 0.1, 0.03, 0.03]][:, None]
+    action = push if is_driven else other
+    data = index(gwm.Transitions(obs=place, action=action, next_obs=place + 1 + push + noise))
+    network = Drifting(gwm.groups.Euclidean(2), whole, whole)
+    model = gwm.WorldModel({}, network, data.observations, data.actions)
+    evidence = rollouts.measure(model, data, np.arange(2000), np.arange(0))
+    assert (evidence["action_effect"] > 4) == is_driven
