@@ -31,7 +31,6 @@ _WORSE = 0.4  # of an entry's variance, that only the reference must explain for
 _SURE = 4.0  # standard errors
 _LOST = 0.02  # the share of all the variance that may lie in such entries
 _BEHIND = 0.05  # the share of it that the reference may add in all
-_TELLING = 0.4  # the share below which the passes have too little in common for that to count
 _NAMED = 6  # columns
 _FINE = 4  # samples of a drawn frame, along the side of a thumbnail's pixel
 
@@ -80,7 +79,7 @@ def measure(trained: Trained, seed: int) -> Metrics:
 
 def has_lost(evidence: Metrics) -> bool:
     foreseen, together, lost = (evidence.get(name, 0) for name in ("foreseen", "together", "lost"))
-    return lost > _LOST or (together > _TELLING and together - foreseen > _BEHIND)
+    return lost > _LOST or together - foreseen > _BEHIND
 
 
 def in_words(evidence: Metrics) -> str:

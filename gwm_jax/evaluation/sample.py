@@ -63,6 +63,8 @@ class Sample:
         hint = _usual_outcome(data, rows) if data.is_lattice else earlier
         frames, at = np.unique([data.source[rows], data.target[rows], hint], return_inverse=True)
         small, passes = flat_thumbnails(data, frames), passes[rows]
+        if data.observations.is_scan:  # the mark of no return would outweigh every true range
+            small = small * (small < small.max())
         centre, is_binary = small.mean(axis=0), np.isin(small, (0, 1)).all(axis=0)
         before, after, hint = (small - centre).astype(np.float32)[at.reshape(3, -1)]
         # What no step changes, such as a goal's place, is nothing that the latent must hold.

@@ -8,6 +8,7 @@ import pytest
 
 import gwm_jax as gwm
 from gwm_jax.metrics import angle_error, r_squared
+from tests.mapping import robots
 
 # The agent sees the six cells ahead of it, so most of the floor looks the same.
 PLAN = "#######", "#.....#", "#.....#", "#...o.#", "#.....#", "###..x#", "#######"
@@ -161,6 +162,14 @@ def test_a_belief_outlasts_views_that_say_nothing_and_then_finds_itself(pendulum
     for action, later in zip(actions, obs[1:], strict=True):
         belief = model.update(belief, action, later)
     assert model.group.distance(belief.z[:1], model.encode(obs[-1])) < 0.1
+
+
+def test_a_heading_that_no_observation_shows_gets_a_filter():
+    ranges, wheels, true = robots.among_beacons()
+    run = gwm.train(robots.chain(ranges, wheels), "auto", steps=800)
+    assert (run.config["belief"], run.metrics["verdict"]) == ("particles", ["good"])
+    z = np.asarray(run.model().filter(ranges[-300:], wheels[-299:]))[50:]
+    assert r_squared(z[:, :2], np.column_stack([true.real, true.imag])[-250:]) > 0.9
 
 
 def test_the_filter_is_causal_and_is_its_steps_under_jit_and_vmap(pendulum):
