@@ -62,12 +62,16 @@ WORLDS = {
 
 
 class Convolutions(nn.Module):
-    """The plain model's encoder."""
+    """The plain model's encoder. Each kernel is as wide as its stride, which a CPU does quickly."""
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        while x.shape[1] > 8:
-            x = nn.relu(nn.Conv(16, (3, 3), 2)(x))
+        while x.shape[1] > 10:
+            side = 4 if x.shape[1] > 32 else 2
+            x = jax.numpy.pad(x, [(0, 0), *((0, -n % side) for n in x.shape[1:3]), (0, 0)])
+            patches = x.reshape(len(x), x.shape[1] // side, side, x.shape[2] // side, -1)
+            patches = patches.swapaxes(2, 3)
+            x = nn.relu(nn.Dense(16)(patches.reshape(*patches.shape[:3], -1)))
         return nn.relu(nn.Dense(128)(x.reshape(len(x), -1)))
 
 
