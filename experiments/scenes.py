@@ -126,7 +126,7 @@ def from_few(_: Path, world: World, layouts: int) -> Row:
     data, known = random_log(world.make(), _FEW_STEPS, _LOG_SEED, layouts)
     task, row = _task(next(iter(world.tests.values())), data, known), Row()
     plain: Any = {"model": "flat", "latent": "R8", "encoder": Convolutions(), "steps": 2000}
-    plain["config"] = {"batch_size": 120}  # it still trains for longer than ours
+    plain["config"] = {"batch_size": 120}  # so that its time is of the order of ours
     for name, options in (("ours", {"model": "scene"}), ("plain", plain)):
         start = time.perf_counter()
         run = gwm.train(data, holdout=0, **options)
