@@ -28,7 +28,8 @@ def test_links_lead_to_files_and_headings():
             assert target.exists(), (page.name, name)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
-                assert anchor.replace("-", " ") in headings, (page.name, anchor)
+                slugs = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in slugs, (page.name, anchor)
 
 
 @pytest.mark.slow
