@@ -46,10 +46,12 @@ JOBS = {
     "box": Job(lambda n: rotations.solid_log("box", _BOX_RUNS * n, 0)),
     "two_room": Job(lambda n: scene_worlds.random_log(scene_worlds.TwoRoom(), 24_000 * n, 1)[0]),
     "push_t": Job(lambda n: outside_worlds.recorded("PushT", 3000 * n), "--model=rigid"),
-    "vizdoom": Job(lambda n: gwm.World("vizdoom", transitions=100_000 * n).collect(), ""),
+    "vizdoom": Job(
+        lambda n: gwm.World("vizdoom", transitions=100_000 * n).collect(), "--latent=S1xR2"
+    ),
     "shapes": Job(
         lambda n: gwm.World("shapes", library=20, transitions=210_000 * n).collect(),
-        "",
+        "--model=howm",
         "mrr_5_steps",
     ),
 }
