@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gwm_jax.data import limits
 from gwm_jax.data.transitions import Transitions
 from gwm_jax.errors import InputError
 from gwm_jax.files import atomic_writer
@@ -23,8 +24,10 @@ def save_data(data: Transitions, path: str | os.PathLike[str]) -> None:
         >>> gwm.load_data("ring.npz")
         Transitions(14 of float32 (7,))
     """
-    # Frames that are not held in memory are pictures, which pack well.
-    write(Path(path), data.arrays(), is_packed=not isinstance(data.frames, np.ndarray))
+    # Frames that are not held in memory are pictures, which pack well. But packed ones must fit.
+    arrays, is_lazy = data.arrays(), not isinstance(data.frames, np.ndarray)
+    fits = sum(array.nbytes for array in arrays.values()) <= limits.MAX_BYTES / 2
+    write(Path(path), arrays, is_packed=is_lazy and fits)
 
 
 def write(path: Path, arrays: Mapping[str, np.ndarray], is_packed: bool = False) -> None:

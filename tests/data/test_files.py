@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -64,3 +66,47 @@ def test_size_is_checked_before_loading(tmp_path, lattice, monkeypatch):
     monkeypatch.setattr(np.lib.format, "read_array", None)
     with pytest.raises(gwm.InputError, match="over the limit"):
         gwm.load_data(tmp_path / "big.npz")
+
+
+@pytest.fixture
+def pictures(tmp_path, monkeypatch):
+    """The arrays of an .npz that counts as too large to hold."""
+    rng, rows = np.random.default_rng(0), np.arange(60)
+    frames = rng.integers(256, size=(61, 16, 16, 3), dtype=np.uint8)
+    monkeypatch.setattr("gwm_jax.data.layouts.assembly._SMALL_BYTES", 1000)
+    monkeypatch.setattr("gwm_jax.data.limits.MAX_BYTES", frames.nbytes // 2)
+    arrays = {"action": rows % 2, "frames": frames, "obs_index": rows, "next_index": rows + 1}
+    np.savez(tmp_path / "large.npz", **arrays)
+    return arrays
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_the_pictures_of_a_large_npz_stay_on_disk(tmp_path, pictures, order):
+    np.savez(tmp_path / "large.npz", **{n: np.asarray(x, order=order) for n, x in pictures.items()})
+    data = gwm.load_data(tmp_path / "large.npz", assume={"checks": "off"})
+    (tmp_path / "large.npz").unlink()
+    assert not isinstance(data.frames, np.ndarray)
+    np.testing.assert_array_equal(data.next_obs, pictures["frames"][1:])
+
+
+def test_one_that_is_damaged_is_refused(tmp_path, pictures):
+    content = bytearray((path := tmp_path / "large.npz").read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(gwm.InputError, match="CRC"):
+        gwm.load_data(path, assume={"checks": "off"})
+
+
+def test_one_that_is_saved_over_is_not_read_on(tmp_path, pictures):
+    os.utime(path := tmp_path / "large.npz", (0, 0))
+    data = gwm.load_data(path, assume={"checks": "off"})
+    np.savez(path, **pictures | {"frames": pictures["frames"][::-1]})
+    with pytest.raises(gwm.InputError, match="changed after it was loaded"):
+        data.frames[:5]
+
+
+def test_what_is_saved_can_be_loaded_however_large(tmp_path, pictures):
+    data = gwm.load_data(tmp_path / "large.npz", assume={"checks": "off"})
+    gwm.save_data(data, tmp_path / "copy.npz")
+    again = gwm.load_data(tmp_path / "copy.npz", assume={"checks": "off"})
+    np.testing.assert_array_equal(again.frames[:], pictures["frames"])
