@@ -28,7 +28,7 @@ from gwm_jax.models.world_model import WorldModel
 SHARES = "foreseen", "reference", "together", "lost"
 _COMPONENTS = 16  # of the reference
 _WORSE = 0.4  # of an entry's variance, that only the reference must explain for it to be lost
-_SURE = 4.0  # standard errors
+SURE = 4.0  # standard errors
 _LOST = 0.02  # the share of all the variance that may lie in such entries
 _BEHIND = 0.05  # the share of it that the reference may add in all
 _NAMED = 6  # columns
@@ -168,7 +168,7 @@ def _compared(
     extra, variance = (ours - both).mean(axis=0), unaided.mean(axis=0)
     if not (total := variance.sum()):
         return {}
-    noise = _SURE * (ours - both).std(axis=0) / np.sqrt(len(ours))
+    noise = SURE * (ours - both).std(axis=0) / np.sqrt(len(ours))
     is_lost = extra > np.maximum(_WORSE * variance, noise)
     shares = (float(1 - each.mean(axis=0).sum() / total) for each in (ours, reference, both))
     result: Metrics = dict(zip(SHARES, [*shares, float(extra[is_lost].sum() / total)], strict=True))

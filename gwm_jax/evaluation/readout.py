@@ -13,6 +13,7 @@ _COMPARED = 40  # features in which neighbours are sought
 _FITTED = 128  # features that the linear fit reads
 _HINT = 0.2  # the spread of all hints, over that of the other features
 _RIDGE = 1e-4
+_NUGGET = 0.02  # the share of an observation's variance that interpolation takes for noise
 _CENTRES = 32  # for each part of a latent
 _MOST_CENTRES = 1024  # for all parts
 
@@ -22,10 +23,10 @@ def guesses(
 ) -> Iterator[np.ndarray]:
     """Several predictions (Q, D) of what is `true` at the `asked` features.
 
-    They are a linear fit to what was `seen` (N, D) at the `known` features, and means of the
-    nearest neighbours, of what was seen and of what that fit leaves. Features are (N, F), or
-    (N, K, F) for K objects. `true` only sets how much each feature counts among neighbours.
-    The last `hints` features count for little at first.
+    They are a linear fit to what was `seen` (N, D) at the `known` features; means of the nearest
+    neighbours, of what was seen and of what that fit leaves; and an interpolation between them.
+    Features are (N, F), or (N, K, F) for K objects. `true` only sets how much each feature counts
+    among neighbours. The last `hints` features count for little at first.
     """
     count, both, mean = len(known), np.concatenate([known, asked]), seen.mean(axis=0)
     x = _standardised(both.reshape(len(both), -1), count)
@@ -40,7 +41,9 @@ def guesses(
     x = np.hstack([own, _HINT * np.sqrt(np.sum(own.var(axis=0)) / max(hints, 1)) * extra])
     near = _nearest(x[:count], x[count:])
     weighted = x * _relevance(x[:count], seen, x[count:], true, near)
-    for rows in (near, _nearest(weighted[:count], weighted[count:])):
+    for points, rows in ((x, near), (weighted, _nearest(weighted[:count], weighted[count:]))):
+        weights = _kriging_weights(points[rows] - points[count:, None])
+        yield (weights[:, None] @ seen[rows])[:, 0]
         for start, values in ((0, seen), (fitted[count:], seen - fitted[:count])):
             total = np.zeros_like(true)
             for used, column in enumerate(rows.T, 1):
@@ -85,6 +88,19 @@ def _nearest(known: np.ndarray, asked: np.ndarray) -> np.ndarray:
     apart, count = np.sum(known**2, axis=1) - 2 * asked @ known.T, min(_NEIGHBOURS[-1], len(known))
     near = np.argpartition(apart, count - 1, axis=1)[:, :count]
     return np.take_along_axis(near, np.take_along_axis(apart, near, 1).argsort(axis=1), 1)
+
+
+def _kriging_weights(offsets: np.ndarray) -> np.ndarray:
+    """(Q, n) of neighbours at these offsets (Q, n, F), by a Gaussian process as wide as they lie.
+
+    A mean of neighbours blurs a small body, which would look like a loss where the sample is thin.
+    """
+    squares = np.sum(offsets**2, axis=2)
+    width = 2 * squares.max(axis=1, keepdims=True) + np.finfo(np.float32).tiny
+    between = squares[:, :, None] + squares[:, None] - 2 * offsets @ offsets.mT
+    kernel = np.exp(-between / width[..., None]) + _NUGGET * np.eye(offsets.shape[1], dtype="f")
+    weights = np.linalg.solve(kernel, np.exp(-squares / width)[..., None])[..., 0]
+    return weights + (1 - weights.sum(axis=1, keepdims=True)) / weights.shape[1]
 
 
 def _relevance(

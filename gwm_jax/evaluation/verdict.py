@@ -16,7 +16,6 @@ from gwm_jax.training.checkpoints import json_numbers
 # Bars on the model's error, over that of a trivial prediction.
 _NO_BETTER = 0.9
 TOO_WRONG = 0.6  # at the end of a rollout
-_SURE = 4.0  # standard errors
 _OVERFITTED = 2.0  # held-out error over training error
 # A few held-out moves may all be blocked, so no change counts as at least so wrong.
 _BLOCKED = 0.5  # steps' lengths
@@ -86,7 +85,7 @@ class _Case(NamedTuple):
 
         It is 0 if the actions are all one, or surely count: a weak motor moves a fast body little.
         """
-        if self.evidence.get("action_effect", 0) > _SURE:
+        if self.evidence.get("action_effect", 0) > foresight.SURE:
             return 0.0
         actions = self.trained.data.action
         error, shuffled = self.evidence["error"][0], self.evidence["shuffled"]

@@ -9,7 +9,7 @@ import pytest
 import gwm_jax as gwm
 from gwm_jax.data.dataset import index
 from gwm_jax.data.splits import Split
-from gwm_jax.evaluation import foresight, rollouts
+from gwm_jax.evaluation import foresight, readout, rollouts
 from gwm_jax.evaluation.trained import Ranking, Trained
 from gwm_jax.models.network import Network
 from gwm_jax.report import errors
@@ -129,3 +129,12 @@ def test_a_weak_motor_is_told_from_none(is_driven):
     model = gwm.WorldModel({}, network, data.observations, data.actions)
     evidence = rollouts.measure(model, data, np.arange(2000), np.arange(0))
     assert (evidence["action_effect"] > 4) == is_driven
+
+
+def test_a_small_body_is_read_off_a_thin_sample():
+    rng, grid = np.random.default_rng(0), np.indices((16, 16)).reshape(2, -1).T
+    place = rng.uniform(0, 15, (500, 2))
+    frames = np.exp(-np.sum((place[:, None] - grid) ** 2, axis=2) / 2).astype(np.float32)
+    guesses = readout.guesses(place[:400], frames[:400], place[400:], frames[400:])
+    missed = readout.best(guesses, frames[400:]) - frames[400:]
+    assert np.mean(missed**2) < 0.02 * frames.var()
