@@ -24,6 +24,7 @@ class Candidate:
     doubt: str = ""  # why its group may be wrong, however well it scores
     is_partial: bool = False  # the doubt is only of what it may lack, and its circles are certain
     is_measured: bool = False  # each pose is read off its own observation, whatever the actions
+    needs_past: bool = False  # no one observation shows all of the pose
     score: float = math.nan
 
     @classmethod

@@ -1,5 +1,6 @@
 """Candidates that are read off the observations' principal components."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
@@ -84,7 +85,8 @@ def body(graph: PoseGraph, horizon: int) -> Iterator[Candidate]:
     speeds *= np.linalg.norm(way[ends]) / np.linalg.norm(swept[ends] @ speeds)
     heading += np.angle(_smoothed(graph, way * (swept @ speeds).conj(), 4**doublings * 4))
     free = np.column_stack([place.real, place.imag]), np.column_stack([speeds, 0 * speeds])
-    yield Candidate.of_parts("body", [(heading, turns)], free, has_body=True)
+    found = Candidate.of_parts("body", [(heading, turns)], free, has_body=True)
+    yield dataclasses.replace(found, needs_past=True)
 
 
 def _plane(graph: PoseGraph) -> np.ndarray:

@@ -96,6 +96,40 @@ def test_a_teleport_does_not_pull_its_two_ends_together():
     assert found.verdict == "no_circle" and gwm.metrics.r_squared(found.poses, obs) > 0.99
 
 
+@pytest.mark.parametrize("teleport", [0, 21])
+def test_a_vehicle_that_turns_slowly_is_mapped_with_or_without_one(teleport):
+    rng, rows = np.random.default_rng(0), []
+    for episode, state in enumerate(rng.uniform(0, 30, (300, 3))):
+        for speed, turn in rng.uniform([-0.9, -0.2], [1.1, 0.2], (100, 2)):
+            step = speed * np.array([np.cos(state[2] + turn / 2), np.sin(state[2] + turn / 2)])
+            place = np.clip(state[:2] + step, 0, 30)
+            after = np.append(place + teleport * (place.max() < 8), state[2] + turn)
+            rows.append((state, (speed, turn), state := after, episode))
+    state, action, after, episode = map(np.array, zip(*rows, strict=True))
+    obs, later = (
+        np.column_stack([x[:, :2], np.cos(x[:, 2]), np.sin(x[:, 2])]) for x in (state, after)
+    )
+    found = gwm.build_map(gwm.Transitions(obs=obs, action=action, next_obs=later, episode=episode))
+    assert str(found.group) == "SE2"
+    assert gwm.metrics.r_squared(found.poses[:, :2], state[:, :2]) > 0.98
+
+
+def test_a_turn_is_found_though_every_closure_is_some_degrees_off():
+    """As between walls that look alike. A loop through many such closures ends anywhere."""
+    rng, turn = np.random.default_rng(0), 0.35
+    action = np.repeat(rng.integers(2, size=(60, 40)), 5, axis=1)
+    angle = rng.uniform(0, 7, (60, 1)) + turn * np.pad(2 * action - 1, ((0, 0), (1, 0))).cumsum(1)
+    frame = np.arange(angle.size).reshape(angle.shape)
+    ends = {"obs_index": frame[:, :-1].ravel(), "next_index": frame[:, 1:].ravel()}
+    log = gwm.Transitions(frames=frame.reshape(-1, 1), action=action.ravel(), **ends)
+    seen = (angle + rng.normal(0, 0.6, angle.shape)).ravel() % (2 * np.pi)
+    order = np.argsort(seen)
+    pairs = rng.permutation(np.column_stack([order[:-1], order[1:]])).T
+    graph = pose_graph.with_pairs(pose_graph.of_moves(index(log), np.arange(len(log))), *pairs)
+    slowest = gains.find(graph, np.zeros((2, 0)))[0]
+    np.testing.assert_allclose(np.abs(slowest), turn, rtol=0.1)
+
+
 def test_steps_that_undo_each_other_are_no_half_turns():
     action = np.random.default_rng(0).integers(2, size=3000)
     place, steps = np.append(0, np.cumsum(2 * action - 1)), np.arange(len(action) + 1)

@@ -33,13 +33,14 @@ _SLIGHT = 0.03  # an action's turn, over the largest
 def propose(graph: PoseGraph) -> Iterator[Candidate]:
     """Nothing if the loops do not decide."""
     found = list(_of_parts(graph))
-    # A teleport would pull its two ends together. But a logged angle jumps too, where it wraps.
-    if not any(len(each.circles) for each in found) and (cut := pose_graph.without_jumps(graph)):
-        found = [*_of_parts(cut), *found]
+    # A teleport would pull its two ends together. But a logged angle jumps too, where it wraps,
+    # so no cut may cost a circle.
+    if cut := pose_graph.without_jumps(graph):
+        circles = max((len(each.circles) for each in found), default=0)
+        found = [*(each for each in _of_parts(cut) if len(each.circles) >= circles), *found]
     yield from found
     if not found and (traced := _traced(graph)):  # which need no loops
-        none = Positions(np.zeros((graph.size, 0)), np.zeros((graph.action.shape[1], 0)))
-        yield from _completed(graph, traced, none, 0.0, "traced")
+        yield from _completed(graph, traced, _no_lines(graph), 0.0, "traced")
 
 
 def _of_parts(whole: PoseGraph) -> Iterator[Candidate]:
@@ -65,10 +66,19 @@ def _closed(graph: PoseGraph) -> Iterator[Candidate]:
     if chance <= _LOOPS_DECIDE * graph.is_lattice:
         return
     lines = positions.in_world(graph, np.ones(len(graph.source)), chance)
-    if traced := _traced(graph):
-        yield from _completed(graph, traced, lines, chance, "traced")
-    for circles in _turned(graph, gains.find(graph, lines.steps), lines):
-        yield from _completed(graph, circles, lines, chance, "loops")
+    proposed = [(traced, "traced")] if (traced := _traced(graph)) else []
+    proposed += [(each, "loops") for each in _turned(graph, gains.find(graph, lines.steps), lines)]
+    for circles, proposer in proposed:
+        yield from (found := list(_completed(graph, circles, lines, chance, proposer)))
+        # Over short runs a slow turn, or the travel along it, can pass for a line and hide a body.
+        may_hide = circles and lines.steps.size and not graph.is_lattice
+        if may_hide and not any(each.has_body for each in found):
+            again = _completed(graph, circles, _no_lines(graph), chance, proposer)
+            yield from (each for each in again if each.has_body)
+
+
+def _no_lines(graph: PoseGraph) -> Positions:
+    return Positions(np.zeros((graph.size, 0)), np.zeros((graph.action.shape[1], 0)))
 
 
 def _completed(

@@ -12,10 +12,11 @@ import numpy as np
 import scipy.linalg
 
 from gwm_jax.mapping.loops import characters
-from gwm_jax.mapping.pose_graph import Forest, PoseGraph
+from gwm_jax.mapping.pose_graph import Forest, PoseGraph, segments
 
 _ROOTS = 32  # of the spanning trees that give loops
 _LOOPS_A_ROOT = 200
+_PASS = 200  # steps, over which dead reckoning is trusted
 _SURE = 0.5  # the share of the pairs that loops may pass through
 _PROPOSALS = 300  # of RANSAC
 _REFINED = 40  # the best of them, which are refined
@@ -26,7 +27,6 @@ _FEWEST_WINDING = 30  # loops
 _COHERENT = 0.15  # the mean of cos k·ℓ over loops that wind
 _FASTEST = 2.0  # radians in a usual continuous step
 _SAME = 0.15  # turns that differ by less than this share
-_HARMONICS = (2, 3, 4)
 _HALF_TURN = 0.05  # radians from one
 _NO_TURN = 1e-6
 
@@ -56,28 +56,33 @@ def loops(graph: PoseGraph) -> np.ndarray:
     return np.concatenate([graph.action[:0], *found])
 
 
+def _between_two_passes(graph: PoseGraph) -> np.ndarray:
+    """(L, A) the loops that two closures make with the two stretches that both of them join.
+
+    A tree's loops pass through many closures, whose errors add up where walls look alike.
+    """
+    pairs = np.random.default_rng(0).permutation(np.flatnonzero(graph.is_pair))
+    travel = Forest.of(graph, ~graph.is_pair).integrate(graph.action)[0]
+    first, second = np.sort([graph.source[pairs], graph.target[pairs]], axis=0)
+    stretch = segments(graph, _PASS)
+    joins = stretch[first] * graph.size + stretch[second]
+    order = np.argsort(joins, stable=True)
+    offsets = (travel[first] - travel[second])[order]
+    sums = np.diff(offsets, axis=0)[np.diff(joins[order]) == 0]
+    return sums[:: 1 + len(sums) // (_ROOTS * _LOOPS_A_ROOT)]
+
+
 def find(graph: PoseGraph, lines: np.ndarray) -> list[np.ndarray]:
     """Turns (A,) that close the loops, the simplest first. Some are harmonics or sums of others.
 
     Any turn along one of the known `lines` (A, K) closes them too, so those are left out.
     """
-    across = scipy.linalg.null_space(lines.T)
-    sums = loops(graph) if graph.is_lattice else loops(graph) @ across @ across.T
-    sums = sums[np.linalg.norm(sums, axis=1) > _NO_TURN]
-    if not len(sums):
-        return []
-    proposed = _proposals(sums, graph.is_lattice)
     if graph.is_lattice:
-        return characters.simplest(sums, proposed, lines)
-    if graph.is_discrete:
-        proposed = _wrapped(proposed)
-    else:
-        proposed = proposed[np.linalg.norm(proposed, axis=1) < _FASTEST]
-    scored = [_score(sums, turns) for turns in _distinct(proposed)]
-    best = sorted(scored, key=lambda gain: -gain.coherence)[:_REFINED]
-    # Where a room looks the same from two sides, a harmonic closes more loops than its circle.
-    starts = [g.turns for g in best] + [g.turns / n for g in best[:1] for n in _HARMONICS]
-    gains = [_score(sums, _refined(sums, turns)) for turns in starts]
+        sums = _not_zero(loops(graph))
+        return characters.simplest(sums, _proposals(sums, True), lines) if len(sums) else []
+    across = scipy.linalg.null_space(lines.T)
+    sets = (_not_zero(each(graph) @ across @ across.T) for each in (_between_two_passes, loops))
+    gains = [gain for sums in sets if len(sums) for gain in _voted(sums, graph.is_discrete)]
     kept: list[Gain] = []
     for gain in sorted(gains, key=lambda gain: -gain.coherence):
         is_new = not any(_is_near(gain.turns, g.turns) for g in kept)
@@ -85,6 +90,22 @@ def find(graph: PoseGraph, lines: np.ndarray) -> list[np.ndarray]:
         if gain.coherence > _COHERENT and is_new and not is_parity:
             kept.append(gain)
     return sorted((gain.turns for gain in kept), key=lambda turns: turns @ turns)
+
+
+def _not_zero(sums: np.ndarray) -> np.ndarray:
+    return sums[np.linalg.norm(sums, axis=1) > _NO_TURN]
+
+
+def _voted(sums: np.ndarray, is_discrete: bool) -> list[Gain]:
+    """The proposals that most of these noisy loops agree with, each refined."""
+    proposed = _proposals(sums, False)
+    if is_discrete:
+        proposed = _wrapped(proposed)
+    else:
+        proposed = proposed[np.linalg.norm(proposed, axis=1) < _FASTEST]
+    scored = [_score(sums, turns) for turns in _distinct(proposed)]
+    best = sorted(scored, key=lambda gain: -gain.coherence)[:_REFINED]
+    return [_score(sums, _refined(sums, gain.turns)) for gain in best]
 
 
 def _proposals(sums: np.ndarray, is_exact: bool) -> np.ndarray:

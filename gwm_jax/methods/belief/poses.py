@@ -90,7 +90,7 @@ def off_grid(
         if share > hidden_speed.HIDDEN:
             result = found("velocity", f"{clause}, so speeds are hidden.")
             reason = f"{clause}, but no coordinate accelerates with the actions."
-        if mapped.best.proposer == "body":
+        if mapped.best.needs_past:
             result = result or found("particles", "Only the moves show the body's heading.")
         if _insists(method):
             result = result or found("particles", _ASKED) or found("velocity", _ASKED)
