@@ -1,6 +1,6 @@
 """Which episodes take place in the same layout, as a still camera sees them."""
 
-import functools
+import weakref
 
 import numpy as np
 
@@ -12,6 +12,7 @@ _SIDE = 64  # to which larger frames are scaled down
 _TOLERANCE = 0.08  # of the range of the values
 _SEVERAL = 2.5  # layouts, if each had an equal share of the rows
 _PROBES = 256  # entries that are compared first
+_FOUND = weakref.WeakKeyDictionary[Dataset, np.ndarray]()  # the split and a method both ask
 
 
 def differ(data: Dataset) -> bool:
@@ -20,7 +21,6 @@ def differ(data: Dataset) -> bool:
     return bool(data.continues.any() and 1 / np.sum(shares**2) >= _SEVERAL)
 
 
-@functools.lru_cache(maxsize=2)
 def layouts(data: Dataset) -> np.ndarray:
     """(N,) the log's own `scene` or, if it has none, a number for each layout.
 
@@ -29,6 +29,12 @@ def layouts(data: Dataset) -> np.ndarray:
     """
     if data.scene is not None:
         return first_seen_ids(data.scene)
+    if data not in _FOUND:
+        _FOUND[data] = _by_ranges(data)
+    return _FOUND[data]
+
+
+def _by_ranges(data: Dataset) -> np.ndarray:
     episode = np.append(0, np.cumsum(~data.continues[:-1]))
     episode = episode if data.episode is None else first_seen_ids(data.episode)
     rows = np.split(np.argsort(episode, kind="stable"), np.cumsum(np.bincount(episode))[:-1])

@@ -90,7 +90,7 @@ class WorldModel:
         if not self.network.decodes or observations.has_pixels or observations.categories:
             raise InputError(
                 "This model does not decode. That takes plain vectors, and --latent=auto on a "
-                "state or --losses=reconstruction=1. Or see gwm.nearest_frames."
+                "state or on range scans, or --losses=reconstruction=1. Or see gwm.nearest_frames."
             )
         flat = self._on_batch("decode", _as_batch(jnp.asarray(z), len(leading), leading))
         obs = flat.reshape(leading + observations.shape)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from gwm_jax.methods.group import phases
+from gwm_jax.methods.group import phases, windows
 from gwm_jax.runs.setup import prepare
 from gwm_jax.training import chunk
 from gwm_jax.training.loop import fit
@@ -120,6 +120,14 @@ def test_frames_past_the_limit_are_trained_on_in_windows(tmp_path, monkeypatch):
     assert len(sizes) > 4
     assert max(sizes) < 1500
     assert run.metrics["test"]["mrr"][0] > 10 * run.metrics["no_change"]["mrr"][0]
+
+
+def test_windows_leave_out_no_row_however_few_the_steps():
+    data, config = gwm.World("zoom", transitions=6000).collect(), {"holdout": 0, "latent": "Scale"}
+    with prepare(data, config) as setup:
+        problem = windows.within_memory(setup.problem, room=2000, steps=40, batch_size=8)
+    seen = [problem.at(round_).data.source for round_ in range(problem.rounds)]
+    assert set(np.concatenate(seen)) == set(setup.problem.data.source)
 
 
 def test_bfloat16_is_the_encoders_alone():

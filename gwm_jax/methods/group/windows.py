@@ -24,9 +24,9 @@ def within_memory(problem: Problem, room: float, steps: int, batch_size: int) ->
         return problem
     # Three windows exist at once: the first, which the start keeps, this one and the next.
     stretches = max(2, int(room / 3 * len(data) / count) // _STRETCH)
-    rounds = math.ceil(steps * batch_size / (_EPOCHS * stretches * _STRETCH))
-    rounds = min(max(2, rounds), steps)
     order = np.random.default_rng(0).permutation(math.ceil(len(data) / _STRETCH))
+    rounds = math.ceil(steps * batch_size / (_EPOCHS * stretches * _STRETCH))
+    rounds = min(max(2, rounds, math.ceil(len(order) / stretches)), steps)  # no stretch is left out
     chosen = np.resize(order, (rounds, stretches))
 
     def at(round_: int) -> Round:
