@@ -37,6 +37,7 @@ NAMES = (
     "worth",
     "bodies",
     "body_control",
+    "sac_her",
     "scenes",
     "peer",
     "learner",

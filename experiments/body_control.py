@@ -17,7 +17,7 @@ from gwm_jax.control import scoring
 
 _RANDOM_STEPS = 1000
 _TRIALS = 100
-_FIRST_LOG = 20  # its seed. Tuning saw only those below.
+FIRST_LOG = 20  # its seed. Tuning saw only those below.
 _FIRST_TRIAL = 5_000_000  # its seed
 _UPRIGHT = np.array([0, 1, 0, 0, 0], np.float32)
 _HELD = 200  # the last steps of an episode
@@ -53,24 +53,32 @@ class Parking(gwm.control.Task):
 
 def parking(folder: Path, seed: int, trials: int = _TRIALS) -> Row:
     """Each seed has its own log. Random actions are tried beside the first."""
-    data = body_worlds.random_log(body_worlds.BODIES["parking"], _RANDOM_STEPS, _FIRST_LOG + seed)
+    data = body_worlds.random_log(body_worlds.BODIES["parking"], _RANDOM_STEPS, FIRST_LOG + seed)
     start = time.perf_counter()
     model = gwm.train(data, "auto", out=folder, config={"first_seed": seed}).model()
     policy = jax.block_until_ready(gwm.planner(model, data))
     row: Row = {"training": time.perf_counter() - start}
-    carry, key = policy.init(data.obs[9]), jax.random.key(0)
-    times = []
+    task = Parking(trials)
+    row |= {"action": 1e3 * seconds_an_action(policy, data), "success": success(policy, task)}
+    return row if seed else row | {"random": _played(scoring.at_random(0), task)}
+
+
+def seconds_an_action(policy: gwm.control.Policy, data: gwm.Transitions) -> float:
+    carry, key, times = policy.init(data.obs[9]), jax.random.key(0), []
     for obs in data.obs[:200]:
         start = time.perf_counter()
         carry, _ = jax.block_until_ready(policy.step(carry, key, obs))
         times.append(time.perf_counter() - start)
-    task = Parking(trials)
-    actors = {"success": scoring.Acting(policy, 0)} | (
-        {} if seed else {"random": scoring.at_random(0)}
-    )
-    for name, actor in actors.items():
-        row[name] = scoring.summary(own := task.trials(), scoring.play(task, own, actor))["success"]
-    return row | {"action": 1e3 * np.median(times)}
+    return float(np.median(times))
+
+
+def success(policy: gwm.control.Policy, task: Parking) -> float:
+    return _played(scoring.Acting(policy, 0), task)
+
+
+def _played(actor: Any, task: Parking) -> float:
+    trials = task.trials()
+    return scoring.summary(trials, scoring.play(task, trials, actor))["success"]
 
 
 class CartPole(gymnasium.Env):  # type: ignore[type-arg]

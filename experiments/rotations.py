@@ -16,7 +16,9 @@ import gwm_jax as gwm
 from experiments import harness
 from experiments.harness import Row
 
-_SIDE, _RUNS, _STEPS = 32, 280, 50
+_SIDE = 32  # pixels
+RUNS = 280
+_STEPS = 50  # of a run
 _CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 _HEXAGON = np.exp(2j * np.pi * np.arange(6) / 6).view(float).reshape(6, 2)
 # Each one's corners, and the radians for a unit of action about each axis. Tuning saw the first.
@@ -68,7 +70,7 @@ def degrees(found: np.ndarray, true: np.ndarray) -> np.ndarray:
 
 def learned(folder: Path, name: str, has_map: bool) -> Row:
     if name in SOLIDS:
-        data, fresh = solid_log(name, _RUNS, 0), solid_log(name, _RUNS // 7, 1)
+        data, fresh = solid_log(name, RUNS, 0), solid_log(name, RUNS // 7, 1)
     else:
         data, fresh = (gwm.World(name, seed=seed).collect() for seed in (0, 1))
     latent, start = "SE3" if name == "drone" else "SO3", time.perf_counter()

@@ -1,6 +1,7 @@
 """Whole commands from an empty cache: from a file to a report. Run it alone on the machine.
 
-The simulators need the `bench` extra, and the real logs `--recordings`.
+The simulators need the `bench` extra, and the real logs `--recordings`. The largest log takes
+16 GB, in memory while it is collected and then on disk until its row is done.
 """
 
 import json
@@ -11,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from absl import flags
 
 import gwm_jax as gwm
@@ -28,26 +30,45 @@ from experiments.harness import QUICK, Results, Row
 from experiments.real_logs import RECORDINGS
 from gwm_jax.threads import cores
 
-_BOX_RUNS = 280
+_NOISE = 1e-4  # of the spread of a column's steps
 
 
 class Job(NamedTuple):
     collect: Callable[[int], gwm.Transitions]  # so many times the usual data
     flags: str = "--latent=auto"
     score: str = "hits_at_1"
-    is_real: bool = False  # so there is no more of it
+    is_real: bool = False
+
+
+def _real(read: Callable[[], gwm.Transitions]) -> Job:
+    """There is no more of a recording, so it is repeated with noise. That measures cost alone."""
+
+    def repeated(times: int) -> gwm.Transitions:
+        data, rng = read().replace(state=None), np.random.default_rng(0)
+        frames, count = np.asarray(data.frames), data.frames.shape[0]
+        arrays = {name: np.concatenate([x] * times) for name, x in data.arrays().items()}
+        noise = rng.normal(0, _NOISE * np.diff(frames, axis=0).std(axis=0), (times, *frames.shape))
+        is_clipped = (frames == 0) | (frames == frames.max())  # a beam with no return
+        arrays["frames"] = np.concatenate(frames + noise * ~is_clipped).astype(frames.dtype)
+        copy = np.arange(times).repeat(len(data))
+        for name in ("obs_index", "next_index", "episode"):
+            arrays[name] = arrays.get(name, 0) + count * copy
+        return gwm.Transitions(**arrays)
+
+    return Job(lambda times: read() if times == 1 else repeated(times), is_real=True)
 
 
 JOBS = {
-    "intel": Job(lambda _: calibration_worlds.building("intel"), is_real=True),
-    "uwb": Job(lambda _: calibration_worlds.beacons(), is_real=True),
-    "drone": Job(lambda _: bodies.drone_log("square", "random", "chirp"), is_real=True),
+    "intel": _real(lambda: calibration_worlds.building("intel")),
+    "uwb": _real(calibration_worlds.beacons),
+    "drone": _real(lambda: bodies.drone_log("square", "random", "chirp")),
     "parking": Job(lambda n: body_worlds.random_log(body_worlds.BODIES["parking"], 1000 * n, 0)),
-    "box": Job(lambda n: rotations.solid_log("box", _BOX_RUNS * n, 0)),
+    "box": Job(lambda n: rotations.solid_log("box", rotations.RUNS * n, 0)),
     "two_room": Job(lambda n: scene_worlds.random_log(scene_worlds.TwoRoom(), 24_000 * n, 1)[0]),
     "push_t": Job(lambda n: outside_worlds.recorded("PushT", 3000 * n), "--model=rigid"),
     "vizdoom": Job(
-        lambda n: gwm.World("vizdoom", transitions=100_000 * n).collect(), "--latent=S1xR2"
+        lambda n: gwm.World("vizdoom", transitions=100_000 * n, workers=cores()).collect(),
+        "--latent=S1xR2",
     ),
     "shapes": Job(
         lambda n: gwm.World("shapes", library=20, transitions=210_000 * n).collect(),
@@ -76,6 +97,8 @@ def command(folder: Path, name: str, times: int) -> Row:
     ]
     with tempfile.TemporaryDirectory() as cache:
         row: Row = timing.command(["train", *arguments], cache)
+    if times > 1:
+        path.unlink()
     metrics = json.loads((folder / "metrics.json").read_text())
     ours, trivial = (metrics[part][job.score][0] for part in ("test", "no_change"))
     note = f"{metrics['verdict'][0]}; {job.score} {ours:.1f}, and {trivial:.1f} for no change"
@@ -102,8 +125,7 @@ def main() -> None:
     for name, job in JOBS.items():
         if not job.is_real or Path(RECORDINGS.value).is_dir():
             results.add(f"once_{name}", command, name, 1)
-    for name in ("parking", "box", "push_t"):  # ten times the others would not fit an .npz
-        results.add(f"tenfold_{name}", command, name, 10)
+            results.add(f"tenfold_{name}", command, name, 10)
     for steps in (100_000, 1_000_000):
         results.add(f"closure_{steps}", loop_closure, steps // (50 if QUICK.value else 1))
     results.publish(

@@ -52,7 +52,8 @@ def run(name, out):
 
 # All the rows of these need other extras.
 @pytest.mark.parametrize(
-    "name", [n for n in NAMES if n not in ("peer", "pose_graphs", "bodies", "body_control")]
+    "name",
+    [n for n in NAMES if n not in ("peer", "pose_graphs", "bodies", "body_control", "sac_her")],
 )
 def test_one_quick_row(tmp_path, forked, name):
     child = forked(as_main, command_line(name, tmp_path))
