@@ -25,7 +25,7 @@ _STEPS_BETWEEN_SCORES = 2500
 _LOG_SIZES = 1000, 2000, 4000  # steps. Ours takes the next only if it misses the target.
 
 
-def _parks(agent: Any, env: Any, seed: int) -> bool:
+def _parks(agent: Any, env: Any, seed: int | None) -> bool:
     obs, _ = env.reset(seed=seed)
     for _ in range(body_control.Parking.limit):
         obs, _, ended, timed_out, info = env.step(agent.predict(obs, deterministic=True)[0])

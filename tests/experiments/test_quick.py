@@ -50,11 +50,10 @@ def run(name, out):
     return subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
 
 
-# All the rows of these need other extras.
-@pytest.mark.parametrize(
-    "name",
-    [n for n in NAMES if n not in ("peer", "pose_graphs", "bodies", "body_control", "sac_her")],
-)
+NEED_OTHER_EXTRAS = "peer", "pose_graphs", "bodies", "body_control", "sac_her"  # in every row
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in NEED_OTHER_EXTRAS])
 def test_one_quick_row(tmp_path, forked, name):
     child = forked(as_main, command_line(name, tmp_path))
     child.join()
