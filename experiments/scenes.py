@@ -20,6 +20,7 @@ _LOG_SEED = 1  # tuning saw only 0
 _SEEDS = 3
 _FEW_LAYOUTS = (5, 20, 100)
 _FEW_STEPS = 12_000
+_PLAIN_UPDATES = {"two_room": 6000, "four_rooms_grid": 2000}  # which take longer than our training
 
 
 class Test(NamedTuple):
@@ -121,12 +122,12 @@ def scored(folder: Path, world: World) -> Row:
     return row | {"verdict": [x for each in runs for x in each.metrics["verdict"]]}
 
 
-def from_few(_: Path, world: World, layouts: int) -> Row:
+def from_few(_: Path, world: World, layouts: int, updates: int) -> Row:
     """One seed of ours, and of a plain latent with a convolutional encoder, on the same log."""
     data, known = random_log(world.make(), _FEW_STEPS, _LOG_SEED, layouts)
     task, row = _task(next(iter(world.tests.values())), data, known), Row()
-    plain: Any = {"model": "flat", "latent": "R8", "encoder": Convolutions(), "steps": 2000}
-    plain["config"] = {"batch_size": 120}  # so that its time is of the order of ours
+    plain: Any = {"model": "flat", "latent": "R8", "encoder": Convolutions(), "steps": updates}
+    plain["config"] = {"batch_size": 120}
     for name, options in (("ours", {"model": "scene"}), ("plain", plain)):
         start = time.perf_counter()
         run = gwm.train(data, holdout=0, **options)
@@ -139,9 +140,9 @@ def main() -> None:
     results = harness.Results("scenes")
     for name, world in WORLDS.items():
         results.add(f"new_{name}", scored, world)
-    for name in ("two_room", "four_rooms_grid"):
+    for name, updates in _PLAIN_UPDATES.items():
         for layouts in _FEW_LAYOUTS:
-            results.add(f"few_{name}_{layouts}", from_few, WORLDS[name], layouts)
+            results.add(f"few_{name}_{layouts}", from_few, WORLDS[name], layouts, updates)
 
     def of_tests(cell: Callable[[Row], str]) -> Callable[[Row], str]:
         return lambda row: "; ".join(map(cell, row["tests"].values()))

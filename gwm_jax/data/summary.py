@@ -36,7 +36,8 @@ def in_brief(data: Transitions) -> list[str]:
 
 def _roles(data: Transitions) -> str:
     roles = data._reading.roles if data._reading else {}
-    return "; ".join(f"{role} = {_listed(names)}" for role, names in roles.items())
+    each = (role if own == (role,) else f"{role} = {_listed(own)}" for role, own in roles.items())
+    return "; ".join(each)
 
 
 def _listed(names: tuple[str, ...] | list[str], most: int = _MOST_NAMES) -> str:

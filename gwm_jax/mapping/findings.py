@@ -66,8 +66,10 @@ def _circle(turns: np.ndarray, residual: float, actions: ActionFormat) -> dict[s
     moved = np.flatnonzero(turns)
     if not len(moved):
         return {"period": None, "actions": [], "turns": [], "residual": None}
+    # Any continuous action may turn it a little, as a wheel's drift does.
+    turn = (np.min if actions.is_discrete else np.max)(np.abs(turns[moved]))
     return {
-        "period": round(math.tau / float(np.abs(turns[moved]).min()), 4),
+        "period": round(math.tau / float(turn), 4),
         "actions": actions.numbers(moved),
         "turns": turns[moved].round(6).tolist(),
         "residual": float(f"{residual:.3g}"),

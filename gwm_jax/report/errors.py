@@ -55,7 +55,7 @@ def of_single_steps(trained: Trained) -> Iterator[Picture]:
     errors = errors / (rollouts.distances(model, z, true).mean() or 1)
     yield Picture(
         "The worst predictions",
-        f"Of {len(rows)} by seed {trained.seeds[0]}. The model draws nothing, so a prediction is "
+        f"Of {len(rows)} by seed {trained.seeds[0]}. A prediction is "
         f"shown as the nearest of {len(known)} recorded observations.",
         _worst_figure(data, rows[worst], guessed, errors[worst]),
     )
@@ -110,8 +110,9 @@ def _worst_figure(
             if is_label
             else " ".join(f"{x:.2g}" for x in action[: min(2, data.actions.width)])
         )
+        gap = " " if is_label else "\n"
         axes.set_ylabel(
-            f"action {name}\n{error:.2f} steps off", rotation=0, ha="right", va="center", size=9
+            f"action{gap}{name}\n{error:.2f} steps off", rotation=0, ha="right", va="center", size=9
         )
     return figure
 

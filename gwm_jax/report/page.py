@@ -40,6 +40,7 @@ def write(
         recipe=recipe,
         metrics=metrics,
         facts=facts,
+        updates=max((entry["step"] for entry in log if entry["phase"] == "main"), default=0),
         tables=summary.main_tables(metrics),
         verdict=summary.verdict_counts(metrics),
         reasons=summary.reason_lines(metrics),
