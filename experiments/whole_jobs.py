@@ -126,8 +126,7 @@ def main() -> None:
         if not job.is_real or Path(RECORDINGS.value).is_dir():
             results.add(f"once_{name}", command, name, 1)
             results.add(f"tenfold_{name}", command, name, 10)
-    for steps in (100_000, 1_000_000):
-        results.add(f"closure_{steps}", loop_closure, steps // (50 if QUICK.value else 1))
+    results.add("closure_100000", loop_closure, 2000 if QUICK.value else 100_000)
     results.publish(
         {
             "time (s)": lambda row: f"{row['wall']:.0f}",

@@ -53,11 +53,16 @@ def guesses(
 
 
 def best(candidates: Iterable[np.ndarray], true: np.ndarray) -> np.ndarray:
-    """(Q, D) for each entry, the candidate with the least squared error."""
-    result, least = np.zeros_like(true), np.full(true.shape[1], np.inf)
+    """(Q, D) for each entry, the candidate with the least squared error.
+
+    The odd rows choose for the even ones and the reverse, or a longer list would win by luck.
+    """
+    result, least = np.zeros_like(true), np.full((2, true.shape[1]), np.inf)
+    half = np.arange(len(true)) % 2
     for guess in candidates:
-        error = np.einsum("qd,qd->d", missed := guess - true, missed)
-        result, least = np.where(error < least, guess, result), np.fmin(error, least)
+        squares = np.square(guess - true)
+        error = np.array([squares[1::2].sum(axis=0), squares[::2].sum(axis=0)])
+        result, least = np.where((error < least)[half], guess, result), np.fmin(error, least)
     return result
 
 

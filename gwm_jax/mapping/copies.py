@@ -14,8 +14,8 @@ _WITHIN_STEP = 0.75  # the quantile of the steps' lengths that it must be below
 
 def representatives(graph: PoseGraph) -> np.ndarray:
     """(S,) the state that stands for each. That is itself, unless the log has noisy copies."""
-    x = graph.features.astype(np.float32)
-    x -= x.mean(axis=0)
+    x = graph.features.astype(np.float32, copy=False)
+    x = x - x.mean(axis=0)
     some = slice(None, None, 1 + len(graph.source) // _BLOCK)
     change = x[graph.target[some]] - x[graph.source[some]]
     reach = _reach(x, np.quantile(np.linalg.norm(change, axis=1), _WITHIN_STEP))
@@ -54,4 +54,4 @@ def _leaders(x: np.ndarray, reach: float) -> np.ndarray | None:
 
 
 def _squares(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.sum(a**2, axis=1)[:, None] + np.sum(b**2, axis=1) - 2 * a @ b.T
+    return np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T

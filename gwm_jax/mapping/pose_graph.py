@@ -15,6 +15,7 @@ from gwm_jax.mapping import features, least_squares
 from gwm_jax.mapping.algebra import Algebra
 from gwm_jax.mapping.linear.circles import action_gain
 from gwm_jax.mapping.scans.survey import ScanSurvey
+from gwm_jax.threads import in_threads
 
 _SIDE = 16  # the cells that pictures are pooled to
 _COMPONENTS = 24  # principal ones, in which frames are compared
@@ -76,6 +77,19 @@ class PoseGraph:
     def principal(self) -> np.ndarray:
         """(S, K) the leading principal components of the features."""
         return principal(self.features, self.is_picture)
+
+    @functools.cached_property
+    def jumps(self) -> np.ndarray:
+        """The moves that change the observation far more than usual."""
+        moves, units = np.flatnonzero(~self.is_pair), 1 if self.is_picture else self.features.std(0)
+
+        def lengths_of(own: np.ndarray) -> np.ndarray:
+            change = self.features[self.target[own]].astype("f") - self.features[self.source[own]]
+            return np.linalg.norm(change / np.maximum(units, 1e-30, dtype="f"), axis=1)
+
+        blocks = np.array_split(moves, 1 + len(moves) // _SAMPLE)
+        lengths = np.concatenate(list(in_threads(lengths_of, blocks)))
+        return moves[lengths > _JUMP * np.quantile(lengths, _USUAL)]
 
     @functools.cached_property
     def time(self) -> np.ndarray:
@@ -248,16 +262,8 @@ def _visit_numbers(table: Dataset, moving: np.ndarray) -> np.ndarray:
 
 
 def without_jumps(graph: PoseGraph) -> PoseGraph | None:
-    """Less the moves that change the observation far more than usual. None if there are none."""
-    if graph.is_lattice:
-        return None
-    moves, units = (
-        np.flatnonzero(~graph.is_pair),
-        1 if graph.is_picture else graph.features.std(axis=0),
-    )
-    change = graph.features[graph.target[moves]] - graph.features[graph.source[moves]].astype("f")
-    lengths = np.linalg.norm(change / np.maximum(units, 1e-30), axis=1)
-    if not len(jumps := moves[lengths > _JUMP * np.quantile(lengths, _USUAL)]):
+    """Less its `jumps`. None if there are none."""
+    if graph.is_lattice or not len(jumps := graph.jumps):
         return None
     edges = ("source", "target", "action", "row", "is_pair", "is_event")
     return dataclasses.replace(graph, **{n: np.delete(getattr(graph, n), jumps, 0) for n in edges})
@@ -288,8 +294,11 @@ def segments(graph: PoseGraph, length: int) -> np.ndarray:
 
 def principal(flat: np.ndarray, is_picture: bool) -> np.ndarray:
     """(S, K) the leading principal components. A vector's entries count alike, in any units."""
-    x = (flat - flat.mean(axis=0, dtype=float)).astype(np.float32)
-    x /= 1 if is_picture else np.maximum(x.std(axis=0), 1e-30)
+    if is_picture:  # which is large, and needs no double precision
+        x = flat.astype(np.float32, copy=False) - flat.mean(axis=0, dtype=np.float32)
+    else:
+        x = (flat - flat.mean(axis=0, dtype=float)).astype(np.float32)
+        x /= np.maximum(x.std(axis=0), 1e-30)
     return x @ principal_axes(x[:: 1 + len(x) // _SAMPLE], _COMPONENTS)[0]
 
 
@@ -333,7 +342,7 @@ def integrate(graph: PoseGraph, steps: np.ndarray, weights: np.ndarray) -> np.nd
 def with_pairs(graph: PoseGraph, i: np.ndarray, j: np.ndarray) -> PoseGraph:
     """With these pairs in place of any that it had."""
     own, more = ~graph.is_pair, (0, len(i))
-    return dataclasses.replace(
+    paired = dataclasses.replace(
         graph,
         source=np.append(graph.source[own], i),
         target=np.append(graph.target[own], j),
@@ -342,3 +351,6 @@ def with_pairs(graph: PoseGraph, i: np.ndarray, j: np.ndarray) -> PoseGraph:
         is_pair=np.pad(graph.is_pair[own], more, constant_values=True),
         is_event=np.pad(graph.is_event[own], more),
     )
+    # The states are the same, so what is known of them need not be worked out again.
+    vars(paired).update({n: x for n, x in vars(graph).items() if n in ("principal", "time")})
+    return paired

@@ -32,7 +32,8 @@ def find(graph: PoseGraph, pose: np.ndarray) -> np.ndarray:
     is_rough = not graph.is_lattice and graph.features.shape[1] > _FEATURES
     dtype = np.float32 if is_rough else np.float64
     white = features.whitened(graph.features, rows, dtype, _FEATURES)[:, :-1]
-    sizes, axes = np.linalg.eigh(_moment(graph.change(white)[graph.is_move]))
+    steps = white[graph.target[graph.is_move]] - white[graph.source[graph.is_move]]
+    sizes, axes = np.linalg.eigh(_moment(steps))
     if graph.is_lattice:
         is_shared = scipy.spatial.KDTree(pose).query(pose, 2)[0][:, 1] < _SAME_POSE
         kept = white @ axes[:, (sizes < _KEPT_ON_LATTICE) & (is_shared.mean() > _SHARED)]

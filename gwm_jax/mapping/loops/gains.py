@@ -131,11 +131,11 @@ def _proposals(sums: np.ndarray, is_exact: bool) -> np.ndarray:
 
 
 def _score(sums: np.ndarray, turns: np.ndarray) -> Gain:
-    phase = sums @ turns
-    winds = np.abs(phase) > math.pi / 2
-    coherence = np.cos(phase[winds]).mean() if winds.sum() >= _FEWEST_WINDING else 0.0
+    phase = (sums @ turns).astype(np.float32)  # whose cosine is several times quicker
+    closes, winds = np.cos(phase), np.abs(phase) > math.pi / 2
+    coherence = closes[winds].mean() if winds.sum() >= _FEWEST_WINDING else 0.0
     chance = 2 / math.sqrt(1 + winds.sum())
-    return Gain(turns, float(min(coherence, np.cos(phase).mean()) - chance))
+    return Gain(turns, float(min(coherence, closes.mean()) - chance))
 
 
 def _refined(sums: np.ndarray, turns: np.ndarray) -> np.ndarray:
@@ -153,7 +153,7 @@ def _is_parity(turns: np.ndarray) -> bool:
 
 
 def _wrapped(angle: np.ndarray) -> np.ndarray:
-    return np.angle(np.exp(1j * angle))
+    return angle - math.tau * np.round(angle / math.tau)
 
 
 def _distinct(turns: np.ndarray) -> np.ndarray:
