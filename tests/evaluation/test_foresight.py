@@ -136,5 +136,11 @@ def test_a_small_body_is_read_off_a_thin_sample():
     place = rng.uniform(0, 15, (500, 2))
     frames = np.exp(-np.sum((place[:, None] - grid) ** 2, axis=2) / 2).astype(np.float32)
     guesses = readout.guesses(place[:400], frames[:400], place[400:], frames[400:])
-    missed = readout.best(guesses, frames[400:]) - frames[400:]
-    assert np.mean(missed**2) < 0.02 * frames.var()
+    assert min(np.mean((guess - frames[400:]) ** 2) for guess in guesses) < 0.02 * frames.var()
+
+
+def test_many_guesses_of_noise_explain_none_of_it():
+    rng = np.random.default_rng(0)
+    true = rng.normal(size=(40, 500))
+    guess = readout.best(0.2 * rng.normal(size=(200, 40, 500)), true)
+    assert np.mean((guess - true) ** 2) > np.mean(true**2)
