@@ -1,14 +1,14 @@
 """Whole commands from an empty cache: from a file to a report. Run it alone on the machine.
 
 The simulators need the `bench` extra, and the real logs `--recordings`. The largest log takes
-16 GB, in memory while it is collected and then on disk until its row is done.
+12 GB, in memory while it is collected and then on disk until its row is done.
 """
 
 import json
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,20 +40,39 @@ class Job(NamedTuple):
     is_real: bool = False
 
 
+def _joined(logs: Iterable[gwm.Transitions], count: int) -> gwm.Transitions:
+    """So many logs of about one size, end to end. The frames are never held twice."""
+    frames, filled, parts = np.empty(0), 0, []
+    for log in logs:
+        own = log.replace().arrays()
+        size = len(new := own.pop("frames"))
+        if not filled:
+            frames = np.empty((2 * count * size, *new.shape[1:]), new.dtype)
+        frames[filled : filled + size] = new
+        own.setdefault("episode", np.zeros(len(log), int))
+        parts.append(own | {n: own[n] + filled for n in ("obs_index", "next_index", "episode")})
+        filled += size
+    rest = {name: np.concatenate([each[name] for each in parts]) for name in parts[0]}
+    return gwm.Transitions(frames=frames[:filled], **rest)
+
+
+def _rooms(count: int) -> gwm.Transitions:
+    worlds = (
+        gwm.World("vizdoom", seed=n, transitions=100_000, workers=cores()) for n in range(count)
+    )
+    return _joined((world.collect() for world in worlds), count)
+
+
 def _real(read: Callable[[], gwm.Transitions]) -> Job:
     """There is no more of a recording, so it is repeated with noise. That measures cost alone."""
 
     def repeated(times: int) -> gwm.Transitions:
         data, rng = read().replace(state=None), np.random.default_rng(0)
-        frames, count = np.asarray(data.frames), data.frames.shape[0]
-        arrays = {name: np.concatenate([x] * times) for name, x in data.arrays().items()}
-        noise = rng.normal(0, _NOISE * np.diff(frames, axis=0).std(axis=0), (times, *frames.shape))
+        frames = np.asarray(data.frames)
         is_clipped = (frames == 0) | (frames == frames.max())  # a beam with no return
-        arrays["frames"] = np.concatenate(frames + noise * ~is_clipped).astype(frames.dtype)
-        copy = np.arange(times).repeat(len(data))
-        for name in ("obs_index", "next_index", "episode"):
-            arrays[name] = arrays.get(name, 0) + count * copy
-        return gwm.Transitions(**arrays)
+        noises = rng.normal(0, _NOISE * np.diff(frames, axis=0).std(axis=0), (times, *frames.shape))
+        copies = (frames + noises * ~is_clipped).astype(frames.dtype)
+        return _joined((data.replace(frames=each) for each in copies), times)
 
     return Job(lambda times: read() if times == 1 else repeated(times), is_real=True)
 
@@ -66,12 +85,9 @@ JOBS = {
     "box": Job(lambda n: rotations.solid_log("box", rotations.RUNS * n, 0)),
     "two_room": Job(lambda n: scene_worlds.random_log(scene_worlds.TwoRoom(), 24_000 * n, 1)[0]),
     "push_t": Job(lambda n: outside_worlds.recorded("PushT", 3000 * n), "--model=rigid"),
-    "vizdoom": Job(
-        lambda n: gwm.World("vizdoom", transitions=100_000 * n, workers=cores()).collect(),
-        "--latent=S1xR2",
-    ),
+    "vizdoom": Job(_rooms, "--latent=S1xR2"),
     "shapes": Job(
-        lambda n: gwm.World("shapes", library=20, transitions=210_000 * n).collect(),
+        lambda _: gwm.World("shapes", library=20, transitions=210_000).collect(),
         "--model=howm",
         "mrr_5_steps",
     ),
@@ -125,7 +141,8 @@ def main() -> None:
     for name, job in JOBS.items():
         if not job.is_real or Path(RECORDINGS.value).is_dir():
             results.add(f"once_{name}", command, name, 1)
-            results.add(f"tenfold_{name}", command, name, 10)
+            if name != "shapes":  # ten times its frames are more than a world may collect
+                results.add(f"tenfold_{name}", command, name, 10)
     results.add("closure_100000", loop_closure, 2000 if QUICK.value else 100_000)
     results.publish(
         {
