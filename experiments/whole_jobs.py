@@ -30,8 +30,6 @@ from experiments.harness import QUICK, Results, Row
 from experiments.real_logs import RECORDINGS
 from gwm_jax.threads import cores
 
-_NOISE = 1e-4  # of the spread of a column's steps
-
 
 class Job(NamedTuple):
     collect: Callable[[int], gwm.Transitions]  # so many times the usual data
@@ -63,14 +61,17 @@ def _rooms(count: int) -> gwm.Transitions:
     return _joined((world.collect() for world in worlds), count)
 
 
-def _real(read: Callable[[], gwm.Transitions]) -> Job:
-    """There is no more of a recording, so it is repeated with noise. That measures cost alone."""
+def _real(read: Callable[[], gwm.Transitions], noise: float = 1e-4) -> Job:
+    """There is no more of a recording, so it is repeated. That measures cost alone.
+
+    Each copy gets `noise`, as a share of the spread of a column's steps.
+    """
 
     def repeated(times: int) -> gwm.Transitions:
         data, rng = read().replace(state=None), np.random.default_rng(0)
         frames = np.asarray(data.frames)
         is_clipped = (frames == 0) | (frames == frames.max())  # a beam with no return
-        noises = rng.normal(0, _NOISE * np.diff(frames, axis=0).std(axis=0), (times, *frames.shape))
+        noises = rng.normal(0, noise * np.diff(frames, axis=0).std(axis=0), (times, *frames.shape))
         copies = (frames + noises * ~is_clipped).astype(frames.dtype)
         return _joined((data.replace(frames=each) for each in copies), times)
 
@@ -79,7 +80,7 @@ def _real(read: Callable[[], gwm.Transitions]) -> Job:
 
 JOBS = {
     "intel": _real(lambda: calibration_worlds.building("intel")),
-    "uwb": _real(calibration_worlds.beacons),
+    "uwb": _real(calibration_worlds.beacons, 0.7),  # its steps are mostly noise, as large as this
     "drone": _real(lambda: bodies.drone_log("square", "random", "chirp")),
     "parking": Job(lambda n: body_worlds.random_log(body_worlds.BODIES["parking"], 1000 * n, 0)),
     "box": Job(lambda n: rotations.solid_log("box", rotations.RUNS * n, 0)),
