@@ -11,7 +11,7 @@ from experiments import harness
 # The world, its size and the share held out.
 PUBLISHED = [("torus", 5, 0.1), ("minigrid", 5, 0.1)]
 WORKS = [("passage", 7, 0.1), *PUBLISHED, ("torus", 12, 0.5), ("minigrid", 10, 0.3)]
-# The default pulls hard on a latent that the spectral initialisation has already laid out.
+# The default pulls hard on a latent that starts from a map.
 # Without that it can collapse one, so the plain latent also gets weaker settings.
 GENTLE: dict[str, Any] = {
     "losses": {"transition": 1.0},
