@@ -39,3 +39,9 @@ def test_a_goal_can_leave_the_rotation_open(drone):
 def test_a_viewport_that_pans_and_zooms_is_learned():
     metrics = gwm.train(gwm.World("viewport", transitions=8000), **QUICK).metrics
     assert metrics["test"]["hits_at_1"][0] > metrics["no_change"]["hits_at_1"][0] + 40
+
+
+def test_a_plain_latent_is_a_fair_baseline_where_steps_depend_on_the_state():
+    """A step network that is blind to the state at first, as a group's is, would reach only 40."""
+    run = gwm.train(gwm.World("Pendulum-v1"), "R2", model="flat")
+    assert run.metrics["test"]["hits_at_1"][0] > 60

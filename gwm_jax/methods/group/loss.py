@@ -55,7 +55,10 @@ def of_runs(
 
     def delta(features: jax.Array, action: jax.Array) -> Any:
         # While it is blind to the state, only a latent that moves by its group can predict well.
-        return network.apply(variables, projection * features, action, method="delta")
+        # A plain latent has no such shape to find, and would only lose the time.
+        is_plain = network.group.is_flat and not any(network.group.is_angular)
+        seen = features if is_plain else projection * features
+        return network.apply(variables, seen, action, method="delta")
 
     latents = _latents(
         delta,
