@@ -53,14 +53,15 @@ class GroupModel(nn.Module):
         self.to_raw = _linear(params["to_raw"])
         self.delta = _mlp(params["step"]["MLP_0"], nn.Tanh(), True)
         self.constant = nn.Parameter(torch.tensor(params["step"]["constant"]))
-        for name, value in (constants["rescale_obs"] | constants["step"] | extent).items():
+        fixed = constants["rescale_obs"] | constants["limits"] | {"start": params["gains"]}
+        for name, value in (fixed | extent).items():
             self.register_buffer(name, torch.tensor(value))
         self.penalised = 1 - self.moves * (1 - self.rests)
 
     def forward(self, obs: Tensor, action: Tensor, *anchor: Tensor) -> Tensor:
         """For runs of frames (L + 1, R, ...) and actions (L, R).
 
-        An exact layout adds its weight, each frame's point (L + 1, R, 4), and which moves went on.
+        An exact map adds its weight, each frame's point (L + 1, R, 4), and which moves went on.
         """
         config, weights = self.config, self.config["losses"]
         raw = self.to_raw(self.encoder((obs.flatten(0, 1) - self.centre) * self.gain))

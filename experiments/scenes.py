@@ -20,7 +20,7 @@ _LOG_SEED = 1  # tuning saw only 0
 _SEEDS = 3
 _FEW_LAYOUTS = (5, 20, 100)
 _FEW_STEPS = 12_000
-_PLAIN_UPDATES = {"two_room": 6000, "four_rooms_grid": 2000}  # which take longer than our training
+_PLAIN_UPDATES = {"two_room": 6000, "four_rooms_grid": 2000}  # for about as long as ours, or longer
 
 
 class Test(NamedTuple):

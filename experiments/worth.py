@@ -1,7 +1,7 @@
 """What the group buys over a plain latent: data needed, long rollouts, unseen regions and planning.
 
-One plain latent has the group's trained coordinates and its layout. The other has 16 dimensions
-and no layout, and on a grid gentler settings, tuned for it. Scores are of fresh episodes.
+One plain latent has the group's trained coordinates and its map. The other has 16 dimensions
+and no map, and on a grid gentler settings, tuned for it. Scores are of fresh episodes.
 """
 
 import functools
@@ -21,7 +21,7 @@ from experiments.outside_worlds import Source
 from experiments.small_worlds import GENTLE
 
 _SEEDS, _LENGTH, _FRESH_STEPS, _CANDIDATES = 2, 50, 10_000, 1000
-_MODELS = {"group": "group", "plain": "plain, same size and layout", "wide": "plain, R^16"}
+_MODELS = {"group": "group", "plain": "plain, same size and map", "wide": "plain, R^16"}
 _FOUR_ROOMS = functools.partial(outside_worlds.minigrid_source, "MiniGrid-FourRooms-v0", 21)
 
 
