@@ -116,7 +116,7 @@ def test_inspect_says_what_was_read(tmp_path, monkeypatch, capsys):
     printed = " ".join(capsys.readouterr().out.split())
     for fact in (
         "Layout a stream of steps",
-        "obs = x; action = v, w; time",
+        "obs = x; action = v, w; time Transitions",
         "59, in 1 episode",
         "shape (1,)",
         "continuous, 2 dimensions, as rates over steps of 0.25",

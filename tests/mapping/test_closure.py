@@ -97,7 +97,7 @@ def test_a_teleport_does_not_pull_its_two_ends_together():
 
 
 @pytest.mark.parametrize("teleport", [0, 21])
-def test_a_vehicle_that_turns_slowly_is_mapped_with_or_without_one(teleport):
+def test_a_vehicle_that_turns_slowly_is_mapped_with_or_without_a_teleport(teleport):
     rng, rows = np.random.default_rng(0), []
     for episode, state in enumerate(rng.uniform(0, 30, (300, 3))):
         for speed, turn in rng.uniform([-0.9, -0.2], [1.1, 0.2], (100, 2)):

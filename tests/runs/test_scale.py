@@ -122,7 +122,7 @@ def test_frames_past_the_limit_are_trained_on_in_windows(tmp_path, monkeypatch):
     assert run.metrics["test"]["mrr"][0] > 10 * run.metrics["no_change"]["mrr"][0]
 
 
-def test_windows_leave_out_no_row_however_few_the_steps():
+def test_windows_cover_the_log_though_the_batches_draw_fewer_rows():
     data, config = gwm.World("zoom", transitions=6000).collect(), {"holdout": 0, "latent": "Scale"}
     with prepare(data, config) as setup:
         problem = windows.within_memory(setup.problem, room=2000, steps=40, batch_size=8)
