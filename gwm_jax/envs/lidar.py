@@ -21,13 +21,13 @@ def floor_plan(seed: int, rooms: int) -> np.ndarray:
     while len(boxes) < rooms:
         box = boxes.pop(int(np.argmax([np.ptp(each, axis=0).prod() for each in boxes])))
         axis = int(np.argmax(box[1] - box[0]))
-        cuts = rng.uniform(box[0, axis] + _NARROWEST, box[1, axis] - _NARROWEST, 32)
+        cuts = _within(rng, box[0, axis], box[1, axis], _NARROWEST, 32)
         # A new wall must not end in a doorway.
         cut = max(cuts, key=lambda at: min([_DOOR, *(abs(at - door[axis]) for door in doors)]))
         ends, low, high = box.copy(), box.copy(), box.copy()
         ends[:, axis] = low[1, axis] = high[0, axis] = cut
         along = np.eye(2)[1 - axis]
-        doors.append(ends[0] + along * rng.uniform(_DOOR, np.ptp(ends[:, 1 - axis]) - _DOOR))
+        doors.append(ends[0] + along * _within(rng, 0, np.ptp(ends[:, 1 - axis]), _DOOR, 1))
         walls += [
             (ends[0], doors[-1] - along * _DOOR / 2),
             (doors[-1] + along * _DOOR / 2, ends[1]),
@@ -46,6 +46,14 @@ def twin_plan(seed: int) -> np.ndarray:
     shared = [*_outline(room * [[0, 0], [2, 1]]), (room[[1, 0], [0, 1]], room[1])]
     shared += _cupboard(np.array([[0, 0], [2 * width, hall]]), rng)
     return np.vstack([np.array(shared) @ [1, 1j], each, each + width])
+
+
+def _within(
+    rng: np.random.Generator, low: float, high: float, margin: float, count: int
+) -> np.ndarray:
+    """Uniform draws that keep a `margin` from both ends, or the middle if there is no room."""
+    middle = (low + high) / 2
+    return rng.uniform(min(low + margin, middle), max(high - margin, middle), count)
 
 
 def _cupboard(box: np.ndarray, rng: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:

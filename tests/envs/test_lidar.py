@@ -3,6 +3,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import gwm_jax as gwm
+from gwm_jax.envs.lidar import floor_plan
 
 
 def test_it_follows_the_gymnasium_interface():
@@ -28,3 +29,8 @@ def test_a_plan_depends_on_its_seed_alone():
 def test_too_many_rooms():
     with pytest.raises(gwm.InputError, match="1 to 6 rooms"):
         gwm.World("lidar", rooms=7).make()
+
+
+def test_every_seed_gives_a_flat_of_six_rooms():
+    # The outline, and then two walls for each door and four for each cupboard.
+    assert {len(floor_plan(seed, 6)) for seed in range(200)} == {4 + 2 * 5 + 4 * 6}
