@@ -62,6 +62,7 @@ def best(candidates: Iterable[np.ndarray], true: np.ndarray) -> np.ndarray:
     for guess in candidates:
         squares = np.square(guess - true)
         error = np.array([squares[1::2].sum(axis=0), squares[::2].sum(axis=0)])
+        error[:, ~np.isfinite(guess).all(axis=0)] = np.inf
         result, least = np.where((error < least)[half], guess, result), np.fmin(error, least)
     return result
 

@@ -144,3 +144,9 @@ def test_many_guesses_of_noise_explain_none_of_it():
     true = rng.normal(size=(40, 500))
     guess = readout.best(0.2 * rng.normal(size=(200, 40, 500)), true)
     assert np.mean((guess - true) ** 2) > np.mean(true**2)
+
+
+def test_a_guess_that_is_not_finite_is_never_chosen():
+    true = np.arange(4.0)[:, None]
+    exact_but_for_one = np.where(true == 1, np.nan, true)
+    np.testing.assert_array_equal(readout.best([true + 1, exact_but_for_one], true), true + 1)
