@@ -1,5 +1,7 @@
 """Which loop closures agree with the steps between them and with each other."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.spatial
 
@@ -14,6 +16,10 @@ _NEARBY = 4  # steps between their ends and its own
 _HYPOTHESES = 8  # places that are tried for a run
 _SWEEPS = 2  # in which every run may change its vote
 _TOLERANCE = 1e-5  # see `solver.refine`
+
+# From poses (S, size), the states on the map (M,) and some others (Q,), to how far what each of
+# those others saw contradicts the map, in deviations.
+Conflicts = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def solve(group: LatentGroup, edges: Edges, poses: np.ndarray) -> np.ndarray:
@@ -70,13 +76,18 @@ def disagreement(group: LatentGroup, reckoned: np.ndarray, loops: Edges) -> np.n
 
 
 def aligned(
-    group: LatentGroup, reckoned: np.ndarray, run: np.ndarray, loops: Edges
+    group: LatentGroup,
+    reckoned: np.ndarray,
+    run: np.ndarray,
+    loops: Edges,
+    conflicts: Conflicts | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Poses (S, size) with each `run` (S,) moved rigidly to where most of its loops put it.
 
     The map grows from the run with the most loops, and the best supported runs join it first. A
-    loop supports a place if it misses by about a deviation or less. Also gives whether each pose
-    (S,) was reached.
+    loop supports a place if it misses by about a deviation or less. Loops alone would merge two
+    identical rooms. So where `conflicts` can be measured, a place's merit is the root of its
+    support over 1 + their mean square. Also gives whether each pose (S,) was reached.
     """
     algebra, count = Algebra(group), run.max() + 1
     loops = loops._among(run[loops.source] != run[loops.target])
@@ -92,7 +103,18 @@ def aligned(
 
     def place(is_moved: np.ndarray, share: float) -> None:
         voting = loops._among(is_placed[run[loops.source]] & is_moved[run[loops.target]])
-        shift, support = best_shifts(algebra, poses, reckoned, run, voting)
+        mapped = np.flatnonzero((is_placed & ~is_moved)[run])
+        asked = np.flatnonzero(np.isin(run, run[voting.target]))
+
+        def merit(shift: np.ndarray, support: np.ndarray) -> np.ndarray:
+            if conflicts is None or not len(mapped) * len(asked):
+                return support
+            tried = poses.copy()
+            tried[asked] = algebra.compose(shift[run[asked]], reckoned[asked])
+            squares = np.bincount(run[asked], conflicts(tried, mapped, asked) ** 2, count)
+            return np.sqrt(support) / (1 + squares / np.bincount(run))
+
+        shift, support = best_shifts(algebra, poses, reckoned, run, voting, merit)
         is_moved = (support > 0) & (support >= share * support.max())
         at = np.flatnonzero(is_moved[run])
         poses[at], is_placed[is_moved] = algebra.compose(shift[run[at]], reckoned[at]), True
@@ -105,9 +127,17 @@ def aligned(
 
 
 def best_shifts(
-    algebra: Algebra, poses: np.ndarray, reckoned: np.ndarray, run: np.ndarray, loops: Edges
+    algebra: Algebra,
+    poses: np.ndarray,
+    reckoned: np.ndarray,
+    run: np.ndarray,
+    loops: Edges,
+    merit: Callable[[np.ndarray, np.ndarray], np.ndarray] = lambda shift, support: support,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each run, the shift (R, size) that most loops from `poses` agree on, and their number."""
+    """For each run, the shift (R, size) that most loops from `poses` agree on, and their number.
+
+    A `merit` (R,) of the shifts and those numbers may take the numbers' place.
+    """
     count = run.max() + 1
     best, most = algebra.identity(count), np.zeros(count)
     loops = loops._among(np.argsort(run[loops.target], stable=True))
@@ -117,9 +147,11 @@ def best_shifts(
     for number in range(_HYPOTHESES):
         tried = shifts[first[voter] + number % votes[voter]]
         missed = _missed(algebra, poses, reckoned, loops, tried)
-        support = np.bincount(voter, 1 / (1 + missed**2), count)
+        shift = algebra.identity(count)
+        shift[voter] = tried
+        support = merit(shift, np.bincount(voter, 1 / (1 + missed**2), count))
         is_better = support > most
-        best[is_better], most[is_better] = tried[first[is_better]], support[is_better]
+        best[is_better], most[is_better] = shift[is_better], support[is_better]
     return best, most
 
 

@@ -48,6 +48,39 @@ def test_separate_runs_are_joined_into_one_map():
     assert robots.apart(robots.places(found.poses), robots.places(log.state)) < 0.1
 
 
+@pytest.fixture(scope="module")
+def twins():
+    """A hall and two identical rooms, and a log whose runs were in all three."""
+    world = gwm.World("lidar", plan=4, twins=True, transitions=16_000)
+    return world, world.collect()
+
+
+def test_two_identical_rooms_are_mapped_apart(twins):
+    world, log = twins
+    found, true = robots.places(gwm.build_map(log).poses), robots.places(log.state)
+    with world.make() as env:
+        is_in_hall = true.imag < env.unwrapped.walls[4].imag.min()
+    # A run that never left its room may fairly be put in either.
+    is_known = np.isin(log.episode, log.episode[is_in_hall])
+    assert np.ptp(true[is_known & ~is_in_hall].real) > 0.75 * np.ptp(true.real)
+    assert robots.apart(found[is_known], true[is_known]) < 0.15
+
+
+def test_a_belief_holds_both_identical_rooms_until_the_robot_has_seen_the_hall(twins):
+    world, log = twins
+    model, update = gwm.train(log, "auto").model(), jax.jit(gwm.WorldModel.update)
+    with world.make() as env:
+        corner, hall = env.unwrapped.walls.max(), env.unwrapped.walls[4].imag.min()
+        confidences = []
+        for y in (corner.imag - 1, hall / 2):
+            scan = env.reset(seed=0, options={"state": [0.75 * corner.real, y, 0]})[0]
+            belief, turn = model.belief(scan), np.array([0, 1], np.float32)
+            for _ in range(40):
+                belief = update(model, belief, turn, env.step(turn)[0])
+            confidences.append(belief.confidence)
+    assert confidences[0] < 0.9 < confidences[1]
+
+
 def test_the_run_is_good_and_its_report_has_the_map(run):
     assert (run.config["belief"], run.config["split"]) == ("scans", "tail")
     assert run.metrics["verdict"] == ["good"]

@@ -12,12 +12,13 @@ import scipy.spatial
 from gwm_jax.groups import SE2
 from gwm_jax.mapping import consensus, solver
 from gwm_jax.mapping.algebra import Algebra
-from gwm_jax.mapping.scans.registration import FITS, Fit, register
+from gwm_jax.mapping.scans.registration import FITS, Fit, conflicts, register
 from gwm_jax.mapping.scans.scanner import Scanner, Surfaces
 from gwm_jax.mapping.solver import Edges
 
 _SE2 = Algebra(SE2())
 _CONFLICT = 0.03  # the most `Fit.conflict` of two scans of one place
+_USUAL_CONFLICT = 0.006  # and its deviation, between runs that are rightly placed
 _RETRIES = 12  # starts for a move that does not fit
 _RETRY_SPREAD = 0.2  # their deviation, in median ranges and radians
 _KEYFRAME_SPACING = 0.15  # the least travel between two, likewise
@@ -147,6 +148,12 @@ class _Keyframes:
     def borne_out(self, loops: Edges) -> Edges:
         return loops._among(consensus.disagreement(SE2(), self.reckoned, loops) < _AGREES)
 
+    def conflicts(self, poses: np.ndarray, mapped: np.ndarray, asked: np.ndarray) -> np.ndarray:
+        """(Q,) how far each scan and the nearest on the map saw through each other's walls."""
+        nearest = mapped[scipy.spatial.KDTree(poses[mapped, :2]).query(poses[asked, :2])[1]]
+        pose = _SE2.between(poses[nearest], poses[asked])
+        return conflicts(self.scanner, self.scans, nearest, asked, pose) / _USUAL_CONFLICT
+
     def joined(self, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray, Edges]:
         """Separate runs in one frame, by scans whose outlines are alike whichever way they face."""
         ranges = np.sqrt(np.abs(self.scans.point))
@@ -161,7 +168,7 @@ class _Keyframes:
         votes = loops._replace(
             whitening=np.tile(np.eye(3) / _SAME_PLACE, (len(loops.source), 1, 1))
         )
-        poses, is_placed = consensus.aligned(SE2(), poses, self.run, votes)
+        poses, is_placed = consensus.aligned(SE2(), poses, self.run, votes, self.conflicts)
         return poses, is_placed, loops._among(solver.errors(SE2(), poses, votes) < 2)
 
 

@@ -55,6 +55,18 @@ def register(
     return Fit(*(column[best].astype(float) for column in fits))
 
 
+def conflicts(
+    scanner: Scanner, scans: Surfaces, source: np.ndarray, target: np.ndarray, pose: np.ndarray
+) -> np.ndarray:
+    """(N,) `Fit.conflict`, if each `target` scan was taken at a `pose` (N, 3) from its source."""
+
+    def block(rows: np.ndarray) -> jax.Array:
+        fixed, moved = scans.point[source[rows]], scans.point[target[rows]]
+        return _conflicts(scanner, fixed, moved, pose[rows].astype(np.float32))
+
+    return in_blocks(block, np.arange(len(pose)), size=512)
+
+
 def settle(
     nearest: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]],
     point: jax.Array,
@@ -117,15 +129,22 @@ def between(scanner: Scanner, fixed: Surfaces, whole: Surfaces, start: jax.Array
 
     deviation = np.sqrt(2, dtype=np.float32) * deviation_of(scanner, moved.point)
     pose, information, weight = settle(nearest, moved.point, deviation, start, jnp.diag(_PRIOR**-2))
-    place, turn = jax.lax.complex(pose[0], pose[1]), jnp.exp(1j * pose[2])
-    conflict = _seen_through(scanner, fixed.point, moved.point * turn + place, moved.point != 0)
-    conflict += _seen_through(scanner, whole.point, (fixed.point - place) / turn, fixed.point != 0)
+    turn, conflict = jnp.exp(1j * pose[2]), _conflict(scanner, fixed.point, whole.point, pose)
     own = jnp.array([[turn.real, -turn.imag, 0], [turn.imag, turn.real, 0], [0, 0, 1]])
     overlap = weight.sum() / jnp.maximum(jnp.sum(moved.point != 0), 1)
-    return Fit(pose, own.T @ information @ own, overlap, conflict / 2)  # type: ignore[arg-type]
+    return Fit(pose, own.T @ information @ own, overlap, conflict)  # type: ignore[arg-type]
+
+
+def _conflict(scanner: Scanner, fixed: jax.Array, whole: jax.Array, pose: jax.Array) -> jax.Array:
+    """`Fit.conflict`, of two scans' points (B,)."""
+    place, turn = jax.lax.complex(pose[0], pose[1]), jnp.exp(1j * pose[2])
+    moved = whole[:: -(-len(whole) // _MOST_POINTS)]
+    there = _seen_through(scanner, fixed, moved * turn + place, moved != 0)
+    return (there + _seen_through(scanner, whole, (fixed - place) / turn, fixed != 0)) / 2
 
 
 _registered = jax.jit(jax.vmap(between, (None, 0, 0, 0)))
+_conflicts = jax.jit(jax.vmap(_conflict, (None, 0, 0, 0)))
 
 
 def _seen_through(

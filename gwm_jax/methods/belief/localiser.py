@@ -19,9 +19,12 @@ from gwm_jax.models.belief import Belief
 
 _PARTICLES = 12
 _BIRTHS = 6  # places that each scan suggests
+_SHORTLIST = 64  # places, from which those are chosen
+_BASIN = 0.25  # median ranges and radians, from within which two starts register to one pose
 _ROUNDS = 8  # of registration
 _NATS = 15.0  # between a scan that fits wholly and one that does not fit at all
 _BY_CHANCE = 0.55  # the best fit among wrong places, and that of a point where the map is blank
+_ALIKE = 0.12  # by which a map's own errors can make the fits in two identical rooms differ
 _KIDNAP_RATE = 1e-8  # the weight of the new poses, once the belief has settled
 _EARLY = 0.3  # until then, this to the power of the steps
 _SAME = 0.15  # median ranges and radians, within which two poses are one
@@ -131,7 +134,7 @@ class Localiser(Filter):
 
     def first_belief(self, evidence: Scan) -> Belief:
         born = jax.tree.map(lambda x: jnp.resize(x, (_PARTICLES, *x.shape[1:])), evidence[1:])
-        weight = jnp.exp(_NATS * born[1])
+        weight = _likelihoods(born[1])
         return self._belief(
             born[0], weight, born[2], jnp.zeros(()), jnp.zeros((), jnp.int32), evidence.surfaces
         )
@@ -152,11 +155,10 @@ class Localiser(Filter):
         )
         # A pose that the scan had to drag far is less likely to be the right one.
         dragged = jnp.sum(jnp.square(self.poses.difference(pose, landing) / spread), axis=1)
-        weight = belief.weights * jnp.exp(_NATS * (fit - _BY_CHANCE))
-        surprise = -jnp.log(weight.sum())
+        surprise = -jnp.log(belief.weights @ jnp.exp(_NATS * (fit - _BY_CHANCE)))
+        weight = belief.weights * _likelihoods(fit - jnp.log1p(dragged / 8) / _NATS)
         share = jnp.maximum(_EARLY ** (belief.steps + 1.0), _KIDNAP_RATE) / _BIRTHS
-        born = share * jnp.exp(_NATS * (evidence.fit - _BY_CHANCE))
-        weight = jnp.append(weight / (1 + dragged / 8), born)
+        weight = jnp.append(weight, share * _likelihoods(evidence.fit))
         pose, deviation = (
             jnp.vstack([pose, evidence.pose]),
             jnp.vstack([deviation, evidence.deviation]),
@@ -204,12 +206,22 @@ class Localiser(Filter):
             theirs * ours[:_HARMONICS].conj() for theirs, ours in zip(spectra, own, strict=True)
         )
         unlike = both.real @ _WAVES.real - both.imag @ _WAVES.imag
-        places = jax.lax.top_k(-unlike.min(axis=1), 2 * _BIRTHS)[1]
+        places = jax.lax.top_k(-unlike.min(axis=1), _SHORTLIST)[1]
         heading = jnp.asarray(_HEADINGS)[unlike[places].argmin(axis=1)]
         start = jnp.column_stack([self.plan.place[places], heading])
-        found = jax.vmap(self._registered, (None, 0, None))(point, start, jnp.ones(3))
-        best = jax.lax.top_k(found[1], _BIRTHS)[1]
-        return Scan(surfaces, *(each[best] for each in found))
+        # Neighbouring places all lead to one pose, and would crowd out every other.
+        start = start[jnp.argsort(self._is_repeat(start, _BASIN), stable=True)[: 2 * _BIRTHS]]
+        pose, fit, deviation = jax.vmap(self._registered, (None, 0, None))(
+            point, start, jnp.ones(3)
+        )
+        order = jnp.argsort(-fit)
+        fit = fit.at[order].multiply(~self._is_repeat(pose[order], _SAME))
+        fit, best = jax.lax.top_k(fit, _BIRTHS)
+        return Scan(surfaces, pose[best], fit, deviation[best])
+
+    def _is_repeat(self, poses: jax.Array, within: float) -> jax.Array:
+        """(N,) whether each of the poses (N, 3) lies near an earlier one."""
+        return jnp.tril(self.poses.pairwise_distance(poses, poses) < within, -1).any(axis=1)
 
     def _registered(
         self, point: jax.Array, start: jax.Array, spread: jax.Array
@@ -249,6 +261,11 @@ class Localiser(Filter):
         x, y, cell = self.plan.corner
         row, column = ((each / cell).astype(int) for each in (place.real - x, place.imag - y))
         return row.clip(0, self.side - 1), column.clip(0, self.side - 1)
+
+
+def _likelihoods(fit: jax.Array) -> jax.Array:
+    """Fits (N,) near the best count as equal to it, or a slight bias would add up to certainty."""
+    return jnp.exp(_NATS * (jnp.minimum(fit + _ALIKE, fit.max()) - _BY_CHANCE))
 
 
 def motion_inputs(amounts: jax.Array, turns: jax.Array) -> jax.Array:
