@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -90,3 +91,8 @@ class Algebra:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _method(group: LatentGroup, name: str, *rows: jax.Array) -> jax.Array:
     return getattr(group, name)(*rows)
+
+
+def wrapped(radians: np.ndarray) -> np.ndarray:
+    """The same angles, from −π to π."""
+    return radians - math.tau * np.round(radians / math.tau)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gwm_jax.groups import SE2, Circle, Cyclic, Euclidean, LatentGroup, parse
 from gwm_jax.groups.product import factors_of
+from gwm_jax.mapping.algebra import wrapped
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Candidate:
         def arranged(angles: list[np.ndarray], others: np.ndarray) -> np.ndarray:
             return np.column_stack([others[:, : 2 * has_body], *angles, others[:, 2 * has_body :]])
 
-        poses = arranged([np.angle(np.exp(1j * angle)) for angle, _ in circles], free[0])
+        poses = arranged([wrapped(angle) for angle, _ in circles], free[0])
         gains = arranged([turns for _, turns in circles], free[1])
         group = parse(spec(len(circles), free[0].shape[1], has_body))
         return cls(proposer, group, poses, gains, np.ones(len(poses), bool), extras)

@@ -9,6 +9,7 @@ import scipy.linalg
 import scipy.optimize
 import scipy.sparse
 
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.candidate import Candidate
 from gwm_jax.mapping.loops.positions import chord
 from gwm_jax.mapping.pose_graph import Forest, PoseGraph
@@ -34,7 +35,7 @@ def ring(graph: PoseGraph) -> Iterator[Candidate]:
         return
     angle = np.angle(_smoothed(graph, _plane(graph), 2))
     moves = np.flatnonzero(graph.is_move)[: _SAMPLE * 5]
-    turns = robust_fit(graph.action[moves], np.angle(np.exp(1j * graph.change(angle)))[moves, None])
+    turns = robust_fit(graph.action[moves], wrapped(graph.change(angle))[moves, None])
     free = np.zeros((graph.size, 0)), np.zeros((len(turns), 0))
     yield Candidate.of_parts("ring", [(angle, turns[:, 0])], free)
 

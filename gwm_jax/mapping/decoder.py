@@ -11,7 +11,7 @@ import numpy as np
 import scipy.spatial
 
 from gwm_jax.mapping import solver
-from gwm_jax.mapping.algebra import Algebra
+from gwm_jax.mapping.algebra import Algebra, wrapped
 from gwm_jax.mapping.candidate import Candidate
 from gwm_jax.mapping.features import farthest_points
 from gwm_jax.mapping.pose_graph import PoseGraph
@@ -68,7 +68,7 @@ def _with_even_steps(graph: PoseGraph, ring: Candidate) -> Candidate:
         return np.exp(1j * x[:, None] * np.arange(_HARMONICS + 1)).view(float)
 
     for _ in range(_ROUNDS):
-        turn = np.angle(np.exp(1j * graph.change(angle)))[graph.is_move]
+        turn = wrapped(graph.change(angle))[graph.is_move]
         middle, sizes = angle[graph.source[graph.is_move]] + turn / 2, np.abs(turn)
         usual = waves(grid) @ np.linalg.lstsq(waves(middle), sizes)[0]
         way = np.cumsum(1 / np.maximum(usual, _SLOWEST * sizes.mean() + 1e-30))

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from gwm_jax.mapping.algebra import wrapped
+
 # Below this, a residual is rounding error and the mode is exact.
 EXACT = 1e-5
 HALF_TURN = 2.1  # a period below this is 2
@@ -86,7 +88,7 @@ def is_harmonic(mode: Mode, circles: list[Mode]) -> bool:
 def gaps(mode: Mode, circles: list[Mode]) -> Iterator[np.ndarray]:
     """Tables (n, A) of how far the mode's turns are from each combination of the circles'."""
     basis = np.stack([circle.turns for circle in circles])
-    return (np.angle(np.exp(1j * (k @ basis - mode.turns))) for k in _multiples(circles))
+    return (wrapped(k @ basis - mode.turns) for k in _multiples(circles))
 
 
 def _multiples(circles: list[Mode]) -> Iterator[np.ndarray]:

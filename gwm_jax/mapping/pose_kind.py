@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gwm_jax.groups import LatentGroup
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.candidate import Candidate, is_planar
 from gwm_jax.mapping.choice import Mapped
 from gwm_jax.mapping.loops import closure
@@ -37,7 +38,7 @@ class PoseKind(NamedTuple):
         """Latents (..., D) from poses (..., K). Spare coordinates stay at 0."""
         periods = np.array([period or 0 for period in group.periods])
         z, angles = np.zeros((*pose.shape[:-1], group.size)), pose[..., : self.circles]
-        z[..., periods > 0] = np.angle(np.exp(1j * angles)) * periods[periods > 0] / math.tau
+        z[..., periods > 0] = wrapped(angles) * periods[periods > 0] / math.tau
         free = np.flatnonzero(periods == 0)[: self.free]
         z[..., free] = pose[..., self.circles : self.circles + len(free)]
         return z.astype(np.float32)

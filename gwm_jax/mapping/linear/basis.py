@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.modes import EXACT, Mode, clean_turns, is_harmonic, oriented
 
 _LONGER = 1.05  # a combination's period may pass its parts' by this factor
@@ -56,17 +57,13 @@ def _complexity(mode: Mode) -> tuple[int, float]:
     return int(np.count_nonzero(mode.turns)), round(float(np.linalg.norm(mode.turns)), 6)
 
 
-def _wrapped(turns: np.ndarray) -> np.ndarray:
-    return np.angle(np.exp(1j * turns))
-
-
 def _multiples(circle: Mode) -> range:
     return range(1, min(round(circle.period), _MOST_MULTIPLES))
 
 
 def _combined(a: Mode, b: Mode, times: int) -> Mode:
     residual = max(a.residual, b.residual)
-    turns = _wrapped(a.turns + times * b.turns)
+    turns = wrapped(a.turns + times * b.turns)
     turns = np.where(np.abs(turns) > _NO_TURN + _NO_TURN_SHARE * math.sqrt(residual), turns, 0.0)
     return oriented(Mode(turns, residual, a.values * np.exp(1j * times * np.angle(b.values))))
 
@@ -81,7 +78,7 @@ def _sharpened(circle: Mode, modes: list[Mode]) -> Mode:
         return circle
     turns, weight = circle.turns, 1 / circle.residual
     for k in range(2, min(int(circle.period / 2 + _PERIOD_SLACK), _MOST_HARMONICS) + 1):
-        gaps = [(_wrapped(sign * m.turns - k * turns), m) for m in modes for sign in (1, -1)]
+        gaps = [(wrapped(sign * m.turns - k * turns), m) for m in modes for sign in (1, -1)]
         gap, mode = min(gaps, key=lambda pair: np.abs(pair[0]).max())
         if np.abs(gap).max() < min(_HARMONIC_GAP, _HARMONIC_SHARE * math.tau / circle.period):
             more = k * k / max(mode.residual, EXACT)

@@ -11,6 +11,7 @@ import numpy as np
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.frames import blocks
 from gwm_jax.data.thumbnails import summed
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.candidate import Candidate
 from gwm_jax.mapping.linkage import chain
 from gwm_jax.mapping.linkage.foreground import Foreground, is_slender, places
@@ -104,7 +105,7 @@ def _candidate(
     seen = graph.is_move & is_in_view[graph.source] & is_in_view[graph.target]
     turns, steps = (
         np.linalg.lstsq(graph.action[seen], change[seen])[0]
-        for change in (np.angle(np.exp(1j * graph.change(angles))), graph.change(place))
+        for change in (wrapped(graph.change(angles)), graph.change(place))
     )
     circles = list(zip(angles.T, turns.T, strict=True))
     found = Candidate.of_parts(PROPOSER, circles, (np.asarray(place, float), steps))

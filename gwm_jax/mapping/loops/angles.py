@@ -7,6 +7,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from gwm_jax.mapping import least_squares, pose_graph
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.pose_graph import Forest, PoseGraph, segments
 
 _LADDER = (1000, 200, 40)  # the steps of a segment
@@ -51,7 +52,7 @@ def synchronise(graph: PoseGraph, turns: np.ndarray) -> Angles:
             weight = np.where(graph.is_pair, prior * trust, _CUT_WEIGHT)
             offset = _top_phases(*ends, np.exp(1j * (loops @ turns)), weight, segment.max() + 1)
             angle = travel @ turns + offset[segment]
-            error = np.angle(np.exp(1j * (graph.action @ turns - graph.change(angle))))
+            error = wrapped(graph.action @ turns - graph.change(angle))
             trust = np.cos(error / 2) ** _SHARPNESS
             if length == _LADDER[0] and not graph.is_lattice:
                 turns = turns - _excess(*ends, loops, error, weight * trust)
@@ -60,7 +61,7 @@ def synchronise(graph: PoseGraph, turns: np.ndarray) -> Angles:
 
 def refined(graph: PoseGraph, rough: Angles) -> Angles:
     """With each state free to turn, from angles that are near and pairs that are true."""
-    error = np.angle(np.exp(1j * (graph.action @ rough.turns - graph.change(rough.values))))
+    error = wrapped(graph.action @ rough.turns - graph.change(rough.values))
     trust = np.cos(error / 2) ** _SHARPNESS
     weights = np.where(graph.is_pair, _REFINING_WEIGHT * trust, 1)
     angle = rough.values + pose_graph.integrate(graph, error[:, None], weights)[:, 0]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.loops import characters
 from gwm_jax.mapping.pose_graph import Forest, PoseGraph, segments
 
@@ -100,7 +101,7 @@ def _voted(sums: np.ndarray, is_discrete: bool) -> list[Gain]:
     """The proposals that most of these noisy loops agree with, each refined."""
     proposed = _proposals(sums, False)
     if is_discrete:
-        proposed = _wrapped(proposed)
+        proposed = wrapped(proposed)
     else:
         proposed = proposed[np.linalg.norm(proposed, axis=1) < _FASTEST]
     scored = [_score(sums, turns) for turns in _distinct(proposed)]
@@ -141,7 +142,7 @@ def _score(sums: np.ndarray, turns: np.ndarray) -> Gain:
 def _refined(sums: np.ndarray, turns: np.ndarray) -> np.ndarray:
     """Least squares on the loops that nearly close."""
     for _ in range(_ROUNDS):
-        error = _wrapped(sums @ turns)
+        error = wrapped(sums @ turns)
         root = np.cos(error / 2) ** 2
         turns = turns - np.linalg.lstsq(sums * root[:, None], error * root)[0]
     return turns
@@ -150,10 +151,6 @@ def _refined(sums: np.ndarray, turns: np.ndarray) -> np.ndarray:
 def _is_parity(turns: np.ndarray) -> bool:
     """Whether each turn is none or a half. A move and its undoing would then seem to wind."""
     return bool(np.abs(np.sin(turns)).max() < _HALF_TURN and np.cos(turns).min() < 0)
-
-
-def _wrapped(angle: np.ndarray) -> np.ndarray:
-    return angle - math.tau * np.round(angle / math.tau)
 
 
 def _distinct(turns: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from gwm_jax.mapping import pose_graph
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.least_squares import membership
 from gwm_jax.mapping.pose_graph import Forest, PoseGraph
 
@@ -49,7 +50,7 @@ def find(graph: PoseGraph) -> np.ndarray | None:
 
 def _wound(graph: PoseGraph, angle: np.ndarray) -> np.ndarray | None:
     """The smoothest angle (S,) that winds as this one does, if it goes all round."""
-    turn = np.angle(np.exp(1j * graph.change(angle)))
+    turn = wrapped(graph.change(angle))
     if np.mean(np.abs(turn) > _JUMP) > _TORN:
         return None
     angle = angle - pose_graph.integrate(graph, turn[:, None], np.ones(len(turn)))[:, 0]
@@ -59,7 +60,7 @@ def _wound(graph: PoseGraph, angle: np.ndarray) -> np.ndarray | None:
 
 def turns_of(graph: PoseGraph, angle: np.ndarray) -> tuple[np.ndarray, float]:
     """The turns (A,) that best explain an angle (S,) over runs, and the share that they miss."""
-    steps = np.column_stack([np.angle(np.exp(1j * graph.change(angle))), graph.action])
+    steps = np.column_stack([wrapped(graph.change(angle)), graph.action])
     sums = Forest.of(graph, ~graph.is_pair).integrate(steps, _DOUBLINGS)[0]
     turns = np.linalg.lstsq(sums[:, 1:], sums[:, 0])[0]
     return turns, float(np.sum((sums @ np.append(-1, turns)) ** 2) / (np.sum(sums[:, 0] ** 2) or 1))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.state import spellings
 from gwm_jax.mapping.state.columns import Part
 
@@ -29,7 +30,7 @@ class Moves:
         """(N, K) how fast a part changes. A rotation's is in the body's frame."""
         if part.role in ("heading", "angle"):
             start, end = (spellings.angle(part, x) for x in (self.before, self.after))
-            return spellings.wrapped(end - start)[:, None] / self.duration
+            return wrapped(end - start)[:, None] / self.duration
         if part.role in ("position", "vector", "line"):
             return part.of(self.after - self.before) / self.duration
         start, end = (spellings.rotation(part, x) for x in (self.before, self.after))

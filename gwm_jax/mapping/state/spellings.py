@@ -57,10 +57,6 @@ def euler_angles(matrix: Any) -> Any:
     return xp.stack([roll, pitch, xp.atan2(matrix[..., 1, 0], matrix[..., 0, 0])], axis=-1)
 
 
-def wrapped(radians: np.ndarray) -> np.ndarray:
-    return np.angle(np.exp(1j * radians))
-
-
 def wrapping(
     before: np.ndarray, after: np.ndarray, orders: Sequence[int] = (1,)
 ) -> tuple[int, float] | None:

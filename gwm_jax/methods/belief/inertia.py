@@ -7,6 +7,7 @@ import scipy.spatial
 from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.timeline import Timeline
 from gwm_jax.mapping import rings
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.choice import Mapped
 from gwm_jax.mapping.features_of_steps import normalised_actions, principal
 from gwm_jax.mapping.loops import holes
@@ -94,7 +95,7 @@ def _reparametrised(angle: np.ndarray, line: Timeline, effort: np.ndarray) -> np
     rows = np.flatnonzero(line.earlier(1) >= 0)
     at, effort = line.before[rows], effort[rows]
     for _ in range(_ROUNDS):
-        turn = np.angle(np.exp(1j * line.change(angle)))
+        turn = wrapped(line.change(angle))
         waves = np.exp(1j * angle[:, None] * np.arange(1, _HARMONICS + 1)).view(float)
         steps, last = line.change(waves), turn[rows - 1, None]
         forces = np.hstack([effort, waves[at, : 2 * _FORCE_HARMONICS], last])

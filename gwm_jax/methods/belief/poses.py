@@ -9,6 +9,7 @@ from gwm_jax.data.timeline import Timeline
 from gwm_jax.evaluation.trained import Metrics
 from gwm_jax.groups import SE2, LatentGroup
 from gwm_jax.mapping import findings, hidden_speed, slips
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.candidate import Candidate
 from gwm_jax.mapping.choice import Mapped
 from gwm_jax.mapping.features_of_steps import normalised_actions
@@ -106,7 +107,7 @@ def discovery(found: Findings) -> Metrics:
         return of_map | {"candidates": [], "chosen": of_map["latent"]}
     (circles, _, has_body, _), line, actions = found.poses.kind, found.line, found.table.actions
     pose = found.poses.pose[found.poses.cell] if isinstance(found.poses, Grid) else found.poses.pose
-    made = np.angle(np.exp(1j * line.change(pose[:, :circles])))
+    made = wrapped(line.change(pose[:, :circles]))
     action = normalised_actions(found.table, line)
     action = action if actions.is_discrete else actions.amounts(line.action)
     turns = np.linalg.lstsq(action, made)[0]

@@ -7,6 +7,7 @@ import numpy as np
 
 from gwm_jax.evaluation.geometry import spread
 from gwm_jax.evaluation.trained import Metrics, Trained
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.state import spellings
 from gwm_jax.mapping.state.columns import Part
 from gwm_jax.methods.body.network import BodyNetwork
@@ -47,7 +48,7 @@ def error(part: Part, predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
         for each in (predicted, true)
     ]
     if part.role in ("heading", "angle"):
-        return np.abs(spellings.wrapped(np.subtract(*(spellings.angle(part, x) for x in ends))))
+        return np.abs(wrapped(np.subtract(*(spellings.angle(part, x) for x in ends))))
     if part.role in ("position", "vector", "line"):
         return np.linalg.norm(part.of(ends[0] - ends[1]), axis=-1)
     chord = np.linalg.norm(np.subtract(*(spellings.rotation(part, x) for x in ends)), axis=(-2, -1))

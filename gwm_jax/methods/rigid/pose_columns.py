@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from gwm_jax.errors import InputError
+from gwm_jax.mapping.algebra import wrapped
 from gwm_jax.mapping.state import angles, spellings
 from gwm_jax.mapping.state.columns import DEGREE, Part
 from gwm_jax.methods.rigid.bodies import DISC, Body
@@ -69,7 +70,7 @@ def _grouped(before: np.ndarray, after: np.ndarray, spelt: list[Part]) -> list[t
     turns = sorted(part.columns for part in spelt)
     for part in spelt:
         if len(part.columns) == 1:
-            steps[:, part.columns[0]] = spellings.wrapped(part.unit * steps[:, part.columns[0]])
+            steps[:, part.columns[0]] = wrapped(part.unit * steps[:, part.columns[0]])
     plain = [
         at
         for at in moving
