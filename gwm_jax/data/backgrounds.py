@@ -3,6 +3,7 @@
 import weakref
 
 import numpy as np
+import scipy.sparse.csgraph
 
 from gwm_jax.data.dataset import Dataset, first_seen_ids
 from gwm_jax.data.thumbnails import pooled
@@ -25,13 +26,23 @@ def layouts(data: Dataset) -> np.ndarray:
     """(N,) the log's own `scene` or, if it has none, a number for each layout.
 
     What lies behind a moving body shows at some time. So two episodes have one layout if, in
-    every entry of the frame, the ranges of their values overlap.
+    every entry of the frame, the ranges of their values overlap. They also have one if they share
+    a frame, since what the body can change, as where a key lies, is no part of a layout.
     """
     if data.scene is not None:
         return first_seen_ids(data.scene)
     if data not in _FOUND:
-        _FOUND[data] = _by_ranges(data)
+        _FOUND[data] = _joined_by_frames(data, _by_ranges(data))
     return _FOUND[data]
+
+
+def _joined_by_frames(data: Dataset, label: np.ndarray) -> np.ndarray:
+    count = label.max() + 1
+    size = count + data.frames.shape[0]
+    ends = np.tile(label, 2), count + np.append(data.source, data.target)
+    links = scipy.sparse.coo_array((np.ones(len(ends[0]), bool), ends), (size, size))
+    part = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+    return first_seen_ids(part[label])
 
 
 def _by_ranges(data: Dataset) -> np.ndarray:
