@@ -51,26 +51,31 @@ def measure(trained: Trained, seed: int) -> Metrics:
     start = scoring.with_past(model, data, start, rows)
     predicted = scoring.roll_out(model, data, start, rows, 1)
 
-    def of_known(frames: np.ndarray) -> np.ndarray:
-        return _features(model, scoring.encode_frames(model, data, frames[sample.rows[test.known]]))
+    def of_known(frames: np.ndarray) -> Latent:
+        return scoring.encode_frames(model, data, frames[sample.rows[test.known]])
 
-    known, asked = of_known(data.target), _features(model, predicted)
+    later = of_known(data.target)
+    known, asked = _features(model, later), _features(model, predicted)
     true = sample.after[test.asked]
     unaided = [np.zeros_like(true), sample.median[test.asked]]
     ours = [test.read(view, known, asked) for view in sample.views]
     if model.network.keeps_frame:  # so the change is read, off the latents at both ends
+        earlier, drawn = of_known(data.source), np.zeros_like(sample.before)
+        drawn[test.known] = _drawn_change(model, earlier, later)
+        drawn[test.asked] = _drawn_change(model, start, predicted)
         ends = (
-            np.hstack([of_known(data.source), known]),
+            np.hstack([_features(model, earlier), known]),
             np.hstack([_features(model, start), asked]),
         )
-        ours += [test.read(view._replace(offset=sample.before), *ends) for view in sample.views]
+        offset = sample.before + sample.gain * drawn
+        ours += [test.read(view._replace(offset=offset), *ends) for view in sample.views]
+    elif (drawn := in_blocks(functools.partial(model.call, "sketch"), predicted)) is not None:
+        ours.append(_traced(drawn, true, _thumbnail_shape(observed)))
     if model.network.decodes and len(observed.observations.shape) == 1:
         decoded = in_blocks(functools.partial(model.call, "decode"), predicted)
         if decoded.shape == true.shape:  # NaN is what the model does not know
             decoded = (decoded - sample.centre) * sample.gain
             ours.append(np.where(np.isnan(decoded), readout.best(ours, true), decoded))
-    if (drawn := in_blocks(functools.partial(model.call, "sketch"), predicted)) is not None:
-        ours.append(_traced(drawn, true, _thumbnail_shape(observed)))
     ours, plain = unaided + ours, unaided + [each.guess for each in test.references]
     both = [*ours, *plain, *test.with_references(known, asked)]
     errors = ((readout.best(each, true) - true) ** 2 for each in (ours, plain, both, unaided))
@@ -193,6 +198,22 @@ def _traced(drawn: np.ndarray, true: np.ndarray, shape: tuple[int, ...]) -> np.n
     x = summed(np.asarray(fine), _FINE, _FINE).reshape(true.shape)
     x, mean = x - x.mean(axis=0), true.mean(axis=0)
     return mean + x * np.sum(x * (true - mean), axis=0) / np.maximum(np.sum(x**2, axis=0), 1e-6)
+
+
+def _drawn_change(model: WorldModel, earlier: Latent, later: Latent) -> np.ndarray:
+    """(N, D) between the thumbnails of latents that hold their frames. (N, 1) of 0 if undrawn."""
+    observations = model.observations
+
+    def change(*ends: Latent) -> np.ndarray:
+        before, after = (model.call("sketch", z) for z in ends)
+        if before is None:
+            return np.zeros((len(jax.tree.leaves(ends)[0]), 1))
+        frames = np.asarray(after - before)
+        if observations.channels_first and not observations.is_image:
+            frames = np.moveaxis(frames, -1, 1)
+        return thumbnails(frames, observations).reshape(len(frames), -1)
+
+    return in_blocks(change, earlier, later, size=64)
 
 
 def _features(model: WorldModel, z: Latent) -> np.ndarray:

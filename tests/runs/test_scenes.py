@@ -228,6 +228,24 @@ def test_episodes_in_one_layout_are_held_out_together():
     assert backgrounds.layouts(index(data)).tolist() == (data.episode % 3).tolist()
 
 
+def test_episodes_that_differ_only_in_what_the_body_can_move_have_one_layout():
+    """A crate at 1, 2 or 3. Only the last two episodes push it, and they link all three places."""
+    frames = np.zeros((4, 9, 9), np.uint8)
+    frames[range(4), 0, range(4)] = 5
+    ends = np.array([(1, 1), (2, 2), (3, 3), (0, 0), (1, 2), (2, 3)])
+    obs, next_obs = frames[ends.T]
+    data = gwm.Transitions(obs=obs, next_obs=next_obs, action=np.arange(6), episode=np.arange(6))
+    assert backgrounds.layouts(index(data)).tolist() == [0, 0, 0, 1, 0, 0]
+
+
 def test_what_is_no_scene_is_refused():
     with pytest.raises(gwm.InputError, match="single frames or grids"):
         gwm.train(gwm.World("passage").collect(), model="scene")
+
+
+@pytest.mark.slow
+def test_a_right_model_of_a_large_grid_foresees_the_next_frame():
+    data = gwm.World("MiniGrid-FourRooms-v0", view="grid", transitions=6000).collect()
+    metrics = gwm.train(data, "auto", steps=1000).metrics
+    assert metrics["verdict"] == ["good"]
+    assert metrics["evidence"][0]["foreseen"] > 0.99

@@ -80,6 +80,9 @@ class SceneNetwork(Network):
     def readout_features(self, z: Scene) -> jax.Array:
         return jnp.hstack([self.group.poses.features(z.pose), self.group.present(z.cells)])
 
+    def sketch(self, z: Scene) -> jax.Array | None:
+        return self.reader.draw(z) if isinstance(self.reader, TileReader) else None
+
     def effect(self, z: Scene, action: jax.Array) -> Effect:
         return self.rule(jax.vmap(self.group.view)(*z), self.group.present(z.cells), action)
 

@@ -58,6 +58,16 @@ class TileReader(nn.Module):
         pose = self.space.snapped(pose[:, : self.space.poses.size])
         return Scene(pose, jax.nn.one_hot(self.beneath[kinds].astype(int), self.kinds))
 
+    def draw(self, z: Scene) -> jax.Array:
+        """The frames (B, H, W, C) of scenes, with each tile as the kind that stands for it."""
+        kinds, (column, row) = z.cells.argmax(axis=-1), z.pose[:, :2].astype(int).T
+        heading = z.pose[:, 2:] if self.space.has_heading else self.heading
+        body = jnp.argmax(self.transience * jnp.cos(self.heading - heading), axis=-1)
+        kinds = kinds.at[jnp.arange(len(kinds)), row, column].set(body)
+        count, rows, columns = kinds.shape
+        tiles = self.looks[kinds].reshape(count, rows, columns, self.side, -1).swapaxes(2, 3)
+        return tiles.reshape(count, rows * self.side, columns * self.side, self.channels)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TileTrack:
