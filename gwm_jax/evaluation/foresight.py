@@ -54,12 +54,12 @@ def measure(trained: Trained, seed: int) -> Metrics:
     def of_known(frames: np.ndarray) -> Latent:
         return scoring.encode_frames(model, data, frames[sample.rows[test.known]])
 
-    later = of_known(data.target)
+    later = scoring.after_step(model, data, of_known(data.target), sample.rows[test.known])
     known, asked = _features(model, later), _features(model, predicted)
     true = sample.after[test.asked]
     unaided = [np.zeros_like(true), sample.median[test.asked]]
     ours = [test.read(view, known, asked) for view in sample.views]
-    if model.network.keeps_frame:  # so the change is read, off the latents at both ends
+    if model.network.keeps_observation:  # so the change is read, off the latents at both ends
         earlier, drawn = of_known(data.source), np.zeros_like(sample.before)
         drawn[test.known] = _drawn_change(model, earlier, later)
         drawn[test.asked] = _drawn_change(model, start, predicted)

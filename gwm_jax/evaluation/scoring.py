@@ -31,11 +31,17 @@ def with_past(model: WorldModel, data: Dataset, z: Latent, rows: np.ndarray) -> 
     """The encoded starts `z` of `rows`, with what the model learns from the step before each."""
     if not model.network.remembers:
         return z
-    earlier = encode_frames(model, data, data.source[rows - 1])
-    action, expected = data.action[rows - 1], roll_out(model, data, earlier, rows - 1, 1)
-    known = in_blocks(functools.partial(model.call, "observe"), earlier, action, expected, z)
-    follows = data.continues[rows - 1]
+    known, follows = after_step(model, data, z, rows - 1), data.continues[rows - 1]
     return jax.tree.map(lambda a, b: np.where(follows, a.T, b.T).T, known, z)
+
+
+def after_step(model: WorldModel, data: Dataset, z: Latent, rows: np.ndarray) -> Latent:
+    """The encoded ends `z` of `rows`, with what the model learns from each row's own step."""
+    if not model.network.remembers:
+        return z
+    earlier = encode_frames(model, data, data.source[rows])
+    action, expected = data.action[rows], roll_out(model, data, earlier, rows, 1)
+    return in_blocks(functools.partial(model.call, "observe"), earlier, action, expected, z)
 
 
 def roll_out(model: WorldModel, data: Dataset, z: Latent, starts: np.ndarray, steps: int) -> Latent:

@@ -24,8 +24,12 @@ class Network(nn.Module):
     """
 
     remembers: ClassVar[bool] = False  # internal: `observe` adds to what one observation shows
-    keeps_frame: ClassVar[bool] = False  # internal: a latent holds the frame, so only changes count
     velocity_size: ClassVar[int] = 0  # internal: the numbers that may follow a latent's own
+
+    @property
+    def keeps_observation(self) -> bool:
+        """Internal: whether a latent copies its observation, so that only changes are foreseen."""
+        return False
 
     @property
     def decodes(self) -> bool:

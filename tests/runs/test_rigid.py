@@ -71,3 +71,20 @@ def test_from_frames_to_a_planner(tmp_path):
 def test_stacked_frames_are_refused():
     with pytest.raises(gwm.InputError, match="Leave out --stack"):
         gwm.train(WORLD.replace(transitions=300, pixels=False), stack=2)
+
+
+def test_a_vector_of_poses_and_speeds_has_lost_nothing():
+    """Its angle wraps, and its speeds are in the latent only as each body's last step."""
+    log = WORLD.replace(pixels=False).collect()
+    speed = log.next_obs[:, :2] - log.obs[:, :2]
+    goes_on = np.append(False, log.episode[1:] == log.episode[:-1])
+    earlier = np.roll(speed, 1, axis=0) * goes_on[:, None]
+    data = gwm.Transitions(
+        obs=np.hstack([log.obs, earlier]),
+        action=log.action,
+        next_obs=np.hstack([log.next_obs, speed]),
+        episode=log.episode,
+    )
+    metrics = gwm.train(data, model="rigid", steps=1000).metrics
+    assert metrics["evidence"][0]["lost"] == 0
+    assert metrics["verdict"] == ["good"]

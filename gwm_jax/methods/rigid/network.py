@@ -105,6 +105,10 @@ class RigidNetwork(Network):
         shapes |= {"pose": (3,), "halves": (2,), "posts": (POSTS, 3), "contact": ()}  # type: ignore[dict-item]
         self.fitted = {n: self.variable("constants", n, jnp.ones, s) for n, s in shapes.items()}
 
+    @property
+    def keeps_observation(self) -> bool:
+        return self.camera is None
+
     def encode(self, obs: jax.Array) -> Poses:
         if self.camera is not None:
             z = self.camera(obs)
@@ -136,7 +140,10 @@ class RigidNetwork(Network):
         )
 
     def readout_features(self, z: Poses) -> jax.Array:
-        return SE2().features(z.pose)
+        features = SE2().features(z.pose)
+        if self.camera is not None:
+            return features
+        return jnp.concatenate([features, z.step, z.push], axis=-1)  # a vector may show speeds
 
     def push(self, pose: jax.Array, action: jax.Array) -> jax.Array:
         """The steps (B, K, 3) that an action asks for, in the world's frame."""

@@ -1,7 +1,7 @@
 """The scene model's network: a reader of frames, and one rule for every place."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -72,7 +72,9 @@ class SceneNetwork(Network):
     rule: Rule
     heads: tuple[str, ...]
 
-    keeps_frame: ClassVar[bool] = True
+    @property
+    def keeps_observation(self) -> bool:
+        return True
 
     def encode(self, obs: jax.Array) -> Scene:
         return self.reader(self.observations.grid(obs))
