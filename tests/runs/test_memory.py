@@ -152,6 +152,18 @@ def test_a_hidden_speed_follows_the_latents_own_coordinates(pendulum):
     assert np.abs(model.reward(z[2:-1], actions[2:]) - obs[3:, 0]).mean() < 0.1
 
 
+def test_noise_in_the_poses_is_not_learned_as_drag():
+    def shaken(seed):
+        _, torques, states = swing(seed)
+        angle = states[:, 0] + np.random.default_rng([seed, 1]).normal(0, 0.025, len(states))
+        return np.column_stack([np.cos(angle), np.sin(angle)]), torques, states
+
+    model = gwm.train(log_of(map(shaken, range(80))), "auto", steps=800).model()
+    upright = float(model.encode(np.array([1.0, 0]))[0])
+    later = model.predict(np.array([[upright, -0.15], [upright, 0.15]]), np.zeros((2, 1)))
+    assert (later[1, 1] - later[0, 1]) / 0.3 == pytest.approx(1, abs=0.04)
+
+
 def test_a_belief_outlasts_views_that_say_nothing_and_then_finds_itself(pendulum):
     model, (obs, actions, _) = pendulum.model(), swing(902, 10)
     belief, seen = model.belief(obs[0]), model.call("evidence", obs[:1].astype(np.float32))

@@ -119,7 +119,7 @@ class Particles(Filter):
         actions = jnp.broadcast_to(action, (_PARTICLES, *action.shape))
         is_timed = belief.velocities.any(axis=1) if self.has_velocity else belief.steps > 0
         steps = self.steps(pose, belief.velocities, is_timed, actions)
-        step, noise = _moments(jnp.exp(steps.log_weight), steps.mean, steps.deviation**2)
+        step, noise = moments(jnp.exp(steps.log_weight), steps.mean, steps.deviation**2)
         noise = chart.turned_variance(noise, pose, body)
         landing = pose + chart.turned(step, pose, body)
         # Beyond the map's extent, wider says no more. It would overflow, and never narrow again.
@@ -181,9 +181,7 @@ class Particles(Filter):
         shares = jnp.pad(shares, ((0, 0), (0, 1)), constant_values=_OUTLIER_RATE**power)
         gap, gain = (jnp.pad(x, ((0, 0), (0, 1), (0, 0))) for x in (gap, variance / total))
         likelihood = shares.sum(axis=1)
-        return likelihood, *_moments(
-            shares / likelihood[:, None], gain * gap, variance * (1 - gain)
-        )
+        return likelihood, *moments(shares / likelihood[:, None], gain * gap, variance * (1 - gain))
 
     def _born(
         self, view: Mixture, weight: jax.Array | float, last: jax.Array | float = 0.0
@@ -202,7 +200,7 @@ class Particles(Filter):
         # One that is left with nothing keeps its own shape, so that no variance is 0.
         shares = shares[kept] + _TINY * jax.nn.one_hot(kept, len(representative))
         shares /= shares.sum(axis=1, keepdims=True)
-        change, variance = _moments(shares, gap[kept], cloud.variance)
+        change, variance = moments(shares, gap[kept], cloud.variance)
         mean = self.chart.wrapped(cloud.mean[kept] + change)
         return _Cloud(weight, mean, variance, shares @ cloud.last)
 
@@ -229,9 +227,7 @@ def _picked(values: jax.Array, number: jax.Array) -> jax.Array:
     return jnp.asarray(values)[jnp.arange(len(values)), number]
 
 
-def _moments(
-    shares: jax.Array, mean: jax.Array, variance: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def moments(shares: jax.Array, mean: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The mean and variance (B, D) of mixtures with these `shares` (B, M) of parts (B, M, D)."""
     whole = jnp.sum(shares[..., None] * mean, axis=1)
     return whole, jnp.sum(shares[..., None] * (variance + (mean - whole[:, None]) ** 2), axis=1)

@@ -22,7 +22,7 @@ from gwm_jax.methods.belief.grid import Grid
 from gwm_jax.methods.belief.histogram import KEY_SIZE, Histogram
 from gwm_jax.methods.belief.hyperparameters import Hyperparameters
 from gwm_jax.methods.belief.localiser import Localiser
-from gwm_jax.methods.belief.particles import Particles
+from gwm_jax.methods.belief.particles import Particles, moments
 from gwm_jax.methods.belief.poses import Findings
 from gwm_jax.methods.belief.trajectory import Trajectory
 from gwm_jax.methods.heads import heads_phase
@@ -40,6 +40,8 @@ _MOST_KEPT = 5000  # steps
 _MOTION_STEPS = 6000
 _MOTION_BATCH = 256
 _MOTION_RATE = 5e-3
+_WATCHED = 4  # steps, from which a velocity is estimated
+_JOLT = 4.0  # deviations of a predicted step, beyond which the velocity has jumped
 _UNTIMED = 0.2  # the share of steps that are learned without the one before
 _OUTLIER_RATE = 0.01  # the share of steps that the map has wrong
 _OUTLIER_SIZE = 4.0  # their deviation, in usual steps
@@ -186,6 +188,8 @@ def _motion_phase(
 ) -> Phase:
     def loss(variables: Variables, rows: jax.Array, inputs: Inputs, _: jax.Array) -> Outcome:
         pose, last, is_timed, action, step = (x[rows] for x in inputs.shared)
+        if network.has_velocity:
+            last = _velocities(network, jax.lax.stop_gradient(variables), inputs.shared, rows)
         is_timed &= np.arange(len(rows)) >= _UNTIMED * len(rows)
         steps: Any = network.apply(variables, pose, last, is_timed, action, method="steps")
         stride = variables["constants"]["stride"]
@@ -198,6 +202,26 @@ def _motion_phase(
     count = min(_MOTION_STEPS, 2 * method.steps)
     optimizer = dataclasses.replace(method.optimizer, learning_rate=_MOTION_RATE).over(count)
     return _phase("motion", "motion", count, optimizer, members, moves, rows, _MOTION_BATCH, loss)
+
+
+def _velocities(
+    network: Particles, variables: Variables, moves: _Moves, rows: jax.Array
+) -> jax.Array:
+    """(B, D) at these rows: the mean of the last few steps, each carried forward by the motion.
+
+    One step is a difference of two noisy poses. Regressing on it would shrink momentum wherever
+    the log is slow, and a planner would count on that drag.
+    """
+    last, count = moves.last[rows - _WATCHED + 1], moves.is_timed[rows - _WATCHED + 1, None]
+    for age in range(_WATCHED - 1, 0, -1):
+        pose, action, later = moves.pose[rows - age], moves.action[rows - age], rows - age + 1
+        steps: Any = network.apply(variables, pose, last, count > 0, action, method="steps")
+        step, variance = moments(jnp.exp(steps.log_weight), steps.mean, steps.deviation**2)
+        is_smooth = jnp.all((moves.step[rows - age] - step) ** 2 < _JOLT**2 * variance, axis=1)
+        count = (count * is_smooth[:, None] + 1) * moves.is_timed[later, None]
+        expected = step / network.duration(action)
+        last = expected + (moves.last[later] - expected) / jnp.maximum(count, 1)
+    return last
 
 
 def _sensor_phase(
