@@ -71,6 +71,8 @@ def measure(trained: Trained, seed: int) -> Metrics:
         ours += [test.read(view._replace(offset=offset), *ends) for view in sample.views]
     elif (drawn := in_blocks(functools.partial(model.call, "sketch"), predicted)) is not None:
         ours.append(_traced(drawn, true, _thumbnail_shape(observed)))
+    elif data.is_lattice:  # a prediction then names a state
+        ours.append(sample.after[test.known][scoring.nearest(model, predicted, later)])
     if model.network.decodes and len(observed.observations.shape) == 1:
         decoded = in_blocks(functools.partial(model.call, "decode"), predicted)
         if decoded.shape == true.shape:  # NaN is what the model does not know

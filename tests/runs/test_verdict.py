@@ -67,6 +67,13 @@ def test_a_latent_that_is_too_small_is_given_room_and_then_loses_nothing():
     assert told(gwm.train(drifting(), advised, **options).metrics) == ("good", "")
 
 
+def test_states_that_are_only_numbered_are_told_by_the_nearest_one():
+    """No regression joins one state's observation to another's."""
+    metrics = gwm.train(gwm.World("Taxi-v4", transitions=50_000), "auto").metrics
+    assert metrics["test"]["hits_at_1"][0] > 95
+    assert metrics["evidence"][0]["foreseen"] > 0.97 and metrics["verdict"] == ["good"]
+
+
 def test_auto_adds_coordinates_until_nothing_is_lost():
     rng = np.random.default_rng(0)
     place, action = rng.uniform(-3, 3, (2000, 5)), rng.uniform(-0.5, 0.5, (2000, 5))
