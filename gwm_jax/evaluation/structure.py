@@ -57,6 +57,8 @@ def measure(model: WorldModel, data: Dataset) -> Metrics:
     )
     waves = np.hstack([np.ones((len(z), 1)), np.cos(angles), np.sin(angles)])
     move_causes, rest = np.hstack([_products(action, waves), features]), step[:, parts.rest]
+    if model.network.velocity_size:  # so do forces, such as a pendulum's weight
+        turn_causes = move_causes
     # Over the whole step: where most steps are turns, the little that they move is all noise.
     length = np.linalg.norm(step, axis=1).mean()
     moved = np.linalg.norm(rest, axis=1).mean() / (length or 1)
