@@ -60,14 +60,12 @@ def _rank(run: Path, candidates: int) -> harness.Row:
 
 
 def from_pixels(folder: Path, copies: int) -> harness.Row:
-    """ViZDoom's frames in memory or, for several `copies`, as that many shards on disk."""
+    """ViZDoom's frames on disk, as a shard for each of so many `copies`."""
     world = gwm.World("vizdoom", transitions=_sized(100_000), workers=cores())
     data = cached_data(world, progress=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        if copies > 1:
-            _write_copies(data, copies, Path(scratch))
-        source = scratch if copies > 1 else world
-        return timing.apart(_train_on_pixels, source, {"steps": _sized(2000)})
+        _write_copies(data, copies, Path(scratch))
+        return timing.apart(_train_on_pixels, scratch, {"steps": _sized(2000)})
 
 
 def _write_copies(data: gwm.Transitions, copies: int, folder: Path) -> None:
@@ -81,7 +79,7 @@ def _write_copies(data: gwm.Transitions, copies: int, folder: Path) -> None:
     np.save(folder / "action.npy", np.tile(data.action, copies))
 
 
-def _train_on_pixels(source: str | gwm.World, settings: dict[str, Any]) -> harness.Row:
+def _train_on_pixels(folder: str, settings: dict[str, Any]) -> harness.Row:
     peak = 0
 
     def watch() -> None:
@@ -92,7 +90,7 @@ def _train_on_pixels(source: str | gwm.World, settings: dict[str, Any]) -> harne
             time.sleep(0.05)
 
     threading.Thread(target=watch, daemon=True).start()
-    data = gwm.load_data(source) if isinstance(source, str) else source
+    data = gwm.load_data(folder)
     first, *_, last = watching.curve(data, settings | {"latent": "S1xR2"}, 4, ["test"])
     rate = (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
     hits = last["test"]["hits_at_1"][0]
@@ -110,7 +108,7 @@ def main() -> None:
         for count in (10_000, 100_000):
             run = results.folder / "transitions_20000"
             results.add(f"candidates_{count}", ranked, run, _sized(count))
-    results.add("frames_100000_in_memory", from_pixels, 1)
+    results.add("frames_100000_on_disk", from_pixels, 1)
     results.add("frames_1000000_on_disk", from_pixels, 10)
     results.publish(
         {
