@@ -67,6 +67,47 @@ def test_an_unwrapped_angle_is_a_circle_and_a_slider_is_not():
     assert str(read(*pendulum(lambda x: x)).columns) == "line=0"
 
 
+def servos(seed):
+    """Three joints and their rates. Each takes up its commanded speed early in a step."""
+    rng = np.random.default_rng(seed)
+    action = rng.uniform(-1, 1, (20, 60, 3))
+    rate = np.pad(action, ((0, 0), (1, 0), (0, 0)))
+    steps = 0.05 * (rate + rng.normal(0, 0.1, rate.shape))
+    return np.dstack([rng.normal(0, 1, (20, 1, 3)) + steps.cumsum(axis=1), rate]), action
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_servos_are_joints_with_rates_and_no_euler_angles(seed):
+    found = read(*servos(seed))
+    assert str(found.columns) == "line=0 line=1 line=2"
+    assert list(found.rates.values()) == [(3,), (4,), (5,)]
+
+
+def test_a_logged_action_does_not_take_a_velocity_from_its_position():
+    rng = np.random.default_rng(0)
+    push = rng.uniform(-1, 1, (20, 61))
+    velocity = push.cumsum(axis=1)
+    place = 0.1 * (velocity + rng.normal(0, 0.5, push.shape)).cumsum(axis=1)
+    found = read(np.dstack([place, velocity, push]), push[:, 1:, None])
+    assert (str(found.columns), list(found.rates.values())) == ("line=0", [(1,)])
+
+
+def test_a_resting_thing_that_jitters_is_no_body():
+    state, action = car()
+    thing = 1e-12 * state[..., :2] + np.random.default_rng(0).normal(size=(20, 1, 2))
+    assert read(np.dstack([thing, state[..., 4]]), action).columns.position is None
+
+
+def test_a_flag_is_no_heading():
+    rng = np.random.default_rng(0)
+    is_down = np.broadcast_to(np.arange(61) >= 30, (20, 61))
+    action = rng.uniform(-1, 1, (20, 61))
+    step = action * np.exp(1j * is_down)  # the ground turns its push aside
+    place = step.cumsum(axis=1) - step
+    found = read(np.dstack([place.real, place.imag, is_down]), action[:, :-1, None])
+    assert found.columns.orientation is None
+
+
 def test_a_slider_on_a_short_wavy_track_is_no_circle():
     data = gwm.World("MountainCar-v0", transitions=3000).collect()
     moves = np.stack([data.obs, data.next_obs], 1), np.eye(3)[data.action][:, None]

@@ -23,8 +23,18 @@ class Moves:
     duration: np.ndarray  # (N, 1) in median steps
 
     @property
-    def middle(self) -> np.ndarray:
-        return (self.before + self.after) / 2
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """(N, D) midway through each step, and at its end: when a rate may match the step's speed.
+
+        The end is for a step in which the speed settles, as a servo's does.
+        """
+        return (self.before + self.after) / 2, self.after
+
+    @property
+    def is_moving(self) -> np.ndarray:
+        """(D,) whether a column changes by more than rounding, as a resting body's does not."""
+        rounding = np.spacing(np.abs(self.before).max(axis=0).astype(np.float32))
+        return np.abs(self.after - self.before).max(axis=0) > rounding
 
     def speed(self, part: Part) -> np.ndarray:
         """(N, K) how fast a part changes. A rotation's is in the body's frame."""
@@ -38,10 +48,9 @@ class Moves:
         return (turn - turn.mT)[:, [2, 0, 1], [1, 2, 0]] / (2 * self.duration)
 
     def matches(self, parts: Sequence[Part], columns: Sequence[int]) -> np.ndarray:
-        """(K, C) `as_rate` for each of the parts' K speeds, and each of these columns."""
-        both = np.hstack([self.before[:, :0], *map(self.speed, parts)]), self.middle[:, columns]
-        speeds, middle = (x / (np.linalg.norm(x, axis=0) + 1e-30) for x in both)
-        return speeds.T @ middle
+        """(2, K, C) `as_rate` at both `moments`, for the parts' K speeds and these columns."""
+        speeds = np.hstack([self.before[:, :0], *map(self.speed, parts)])
+        return np.stack([_unit(speeds).T @ _unit(moment[:, columns]) for moment in self.moments])
 
     def causes(self, without: Collection[int]) -> np.ndarray:
         """(N, K) an orthonormal basis for the action, a constant and the other columns."""
@@ -51,7 +60,7 @@ class Moves:
 
 def basis(x: np.ndarray) -> np.ndarray:
     """Orthonormal columns with the span of those of x (N, K)."""
-    axes, sizes, _ = np.linalg.svd(x / (np.linalg.norm(x, axis=0) + 1e-30), full_matrices=False)
+    axes, sizes, _ = np.linalg.svd(_unit(x), full_matrices=False)
     return axes[:, sizes > 1e-6]
 
 
@@ -71,3 +80,7 @@ def surprise(target: np.ndarray, causes: np.ndarray, more: np.ndarray) -> float:
     return float(
         np.linalg.slogdet(rest.T @ rest / len(rest) + floor * np.eye(rest.shape[1]))[1] / 2
     )
+
+
+def _unit(x: np.ndarray) -> np.ndarray:
+    return x / (np.linalg.norm(x, axis=0) + 1e-30)

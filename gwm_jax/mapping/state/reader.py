@@ -56,9 +56,7 @@ def read(moves: Moves, names: Sequence[str] = ()) -> Reading:
     rings = [part for part in spelt if part.role == "angle"]
     rotations = [part for part in spelt if part.role != "angle"]
     taken = {column for part in spelt for column in part.columns}
-    plain = [
-        n for n in columns.free if n not in taken and (moves.before != moves.after)[:, n].any()
-    ]
+    plain = [n for n in columns.free if n not in taken and moves.is_moving[n]]
     rotation, spin = _rotation(moves, rotations, plain, rings, names)
     used = {*(rotation.columns if rotation else ()), *spin}
     rings, plain = (
@@ -109,19 +107,19 @@ def _rotation(
         for run in (angles.runs(numbers, 3) if not options and not named else ())
         for order, unit in itertools.product((run, run[::-1]), (1.0, DEGREE))
     ]
-    middle, best = moves.middle, (IS_RATE, next(iter([*options, *named]), None), ())
+    moments, best = moves.moments, (IS_RATE, next(iter([*options, *named]), None), ())
     for part in [*options, *named, *unnamed]:
         speed = moves.speed(part)
         in_world = (spellings.rotation(part, moves.before) @ speed[..., None])[..., 0]
         apart = np.hstack([moves.speed(Part("angle", (n,), part.unit)) for n in part.columns[:3]])
-        for run in angles.runs([n for n in plain if n not in part.columns], 3):
-            rate = middle[:, run]
+        runs = angles.runs([n for n in plain if n not in part.columns], 3)
+        for run, moment in itertools.product(runs, moments):
+            rate = moment[:, run]
             match = max(as_rate(speed, rate), as_rate(in_world, rate))
-            # Three joints with their rates would pass for Euler angles, but match better apart.
-            rivals = (
-                [as_rate(apart, rate), as_rate(apart[:, ::-1], rate)] if part in unnamed else []
-            )
-            if match > max([best[0], *rivals]):
+            # Three joints with their rates would pass for Euler angles, and tie while these are
+            # small. So unnamed ones must halve what the joints leave.
+            as_joints = max(as_rate(apart, rate), as_rate(apart[:, ::-1], rate))
+            if match > best[0] and (part not in unnamed or 1 - match < (1 - as_joints) / 2):
                 best = match, part, run  # type: ignore[assignment]
     return best[1:]
 
@@ -157,24 +155,26 @@ def _named_euler(moves: Moves, names: Sequence[str]) -> list[Part]:
 
 
 def _rates(moves: Moves, rings: list[Part], plain: list[int]) -> dict[Part, tuple[int, ...]]:
-    """Angles and lines, each with the column that matches its speed. The best matches go first."""
+    """Angles and lines, each with the column that matches its speed. The best matches go first.
+
+    Those at a step's end go last, since a logged action would pass there for a velocity's rate.
+    """
     poses = [*rings, *(Part("line", (n,)) for n in plain)]
     if not plain:
         return {}
-    match = moves.matches(poses, plain)
     is_ring = np.array([len(part.columns) == 2 for part in poses])
-    strength = np.where(is_ring[:, None], np.abs(match), match)
     rates: dict[Part, tuple[int, ...]] = {}
     used: set[int] = set()
-    for row, at in zip(
-        *np.unravel_index(np.argsort(-strength, axis=None), match.shape), strict=True
-    ):
-        part, rate = poses[row], plain[at]
-        if strength[row, at] < IS_RATE:
-            break
-        if rate not in part.columns and not used & {*part.columns, rate}:
-            used |= {*part.columns, rate}
-            rates[part._replace(columns=part.columns[:: -1 if match[row, at] < 0 else 1])] = (rate,)
+    matches = moves.matches(poses, plain)
+    strengths = np.where(is_ring[:, None], np.abs(matches), matches)
+    for match, strength in zip(matches, strengths, strict=True):
+        is_rate = strength >= IS_RATE
+        for row, at in np.argwhere(is_rate)[np.argsort(-strength[is_rate])].tolist():
+            part, rate = poses[row], plain[at]
+            if rate not in part.columns and not used & {*part.columns, rate}:
+                used |= {*part.columns, rate}
+                order = -1 if match[row, at] < 0 else 1
+                rates[part._replace(columns=part.columns[::order])] = (rate,)
     return dict(sorted(rates.items(), key=lambda item: item[0].columns))
 
 
@@ -187,7 +187,9 @@ def _body(
 ) -> list[Part]:
     """A position and the orientation in whose frame it moves most simply, or the rotation alone."""
     steps, rate_of = moves.after - moves.before, {p.columns: own[0] for p, own in rates.items()}
-    smooth = [n for n in plain if steps[:, n].std() < _SMOOTH * moves.after[:, n].std()]
+    is_flag = ((moves.after == moves.after.min(0)) | (moves.after == moves.after.max(0))).all(0)
+    is_smooth = ~is_flag & (steps.std(axis=0) < _SMOOTH * moves.after.std(axis=0))
+    smooth = [n for n in plain if is_smooth[n]]
     headings = [
         Part("heading", part.columns[::order], part.unit * sign)
         for part in joints

@@ -68,11 +68,10 @@ def samples(
     rows, columns = spread(rows, _MOST_ROWS), dynamics.space.columns
     moves = moves_of(table, rows)
     constants: dict[str, Any] = _units(columns, moves)._asdict()
-    constants["is_moving"] = (moves.before != moves.after).any(axis=0)
+    constants["is_moving"] = moves.is_moving
     poses = columns.each("position", "angle", "line", *ORIENTATIONS)
-    constants["is_rate"] = (np.abs(moves.matches(poses, range(columns.width))) > IS_RATE).any(
-        axis=0
-    )
+    matches = np.abs(moves.matches(poses, range(columns.width)))
+    constants["is_rate"] = (matches > IS_RATE).any(axis=(0, 1))
     constants["leftover"] = np.ones(dynamics.space.step_size)
     if not table.actions.is_discrete:
         size = moves.action.std(axis=0)

@@ -43,7 +43,7 @@ def find(
     """The names of the views that are of no use, and perhaps `LAG`, by training rows alone."""
     train, validation, _ = draw_split(table, split, _VALIDATION, 0)
     moves = linear_fit.moves_of(table, train)
-    is_still = (moves.before == moves.after).all(axis=0) & (np.ptp(moves.before, axis=0) > 0)
+    is_still = ~moves.is_moving & (np.ptp(moves.before, axis=0) > 0)
     names = dynamics.space.view_names + [STILL] * bool(is_still.any())
     names += [LAG] * bool(dynamics.space.lag)
     if not names or not len(validation):
