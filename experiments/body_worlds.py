@@ -80,10 +80,12 @@ def random_log(body: Body, steps: int, seed: int) -> gwm.Transitions:
         return np.array(obs["observation"] if isinstance(obs, dict) else obs)
 
     while len(rows) < steps:
+        np.random.seed(10_000 * seed + episode)  # noqa: NPY002, as OGBench draws its task from it
         obs = vector(env.reset(seed=10_000 * seed + episode)[0])
-        env.action_space.seed(10_000 * seed + episode)  # a reset may make the space anew
+        space = env.action_space  # a reset may make it anew, and OGBench does at every look
+        space.seed(10_000 * seed + episode)
         for _ in range(body.episode):
-            later, _, ended, timed_out, _ = env.step(action := env.action_space.sample())
+            later, _, ended, timed_out, _ = env.step(action := space.sample())
             rows.append((obs, action, obs := vector(later), episode))
             if ended or timed_out:
                 break
