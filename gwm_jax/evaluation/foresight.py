@@ -20,6 +20,7 @@ from gwm_jax.data.dataset import Dataset
 from gwm_jax.data.pca import principal_axes
 from gwm_jax.data.thumbnails import summed, thumbnails
 from gwm_jax.evaluation import readout, scoring
+from gwm_jax.evaluation.nearest import nearest_latents
 from gwm_jax.evaluation.sample import Sample, View
 from gwm_jax.evaluation.trained import Metrics, Trained
 from gwm_jax.models.network import Latent
@@ -72,7 +73,7 @@ def measure(trained: Trained, seed: int) -> Metrics:
     elif (drawn := in_blocks(functools.partial(model.call, "sketch"), predicted)) is not None:
         ours.append(_traced(drawn, true, _thumbnail_shape(observed)))
     elif data.is_lattice:  # a prediction then names a state
-        ours.append(sample.after[test.known][scoring.nearest(model, predicted, later)])
+        ours.append(sample.after[test.known][nearest_latents(model.group, predicted, later)[:, 0]])
     if model.network.decodes and len(observed.observations.shape) == 1:
         decoded = in_blocks(functools.partial(model.call, "decode"), predicted)
         if decoded.shape == true.shape:  # NaN is what the model does not know

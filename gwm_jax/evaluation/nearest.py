@@ -53,8 +53,14 @@ def nearest(
     model: WorldModel, data: Dataset, z: Latent, frames: np.ndarray, count: int = 1
 ) -> np.ndarray:
     """(B, count) those of `frames` that lie nearest to each of the latents (B, ...)."""
-    known = jax.device_put(scoring.encode_frames(model, data, frames))
-    return frames[in_blocks(functools.partial(_closest, model.group, count, known), z)]
+    return frames[
+        nearest_latents(model.group, z, scoring.encode_frames(model, data, frames), count)
+    ]
+
+
+def nearest_latents(group: LatentGroup, z: Latent, known: Latent, count: int = 1) -> np.ndarray:
+    """(B, count) the indices of the `known` latents that lie nearest to each of z (B, ...)."""
+    return in_blocks(functools.partial(_closest, group, count, jax.device_put(known)), z)
 
 
 def as_seen(model: WorldModel, data: Transitions) -> tuple[WorldModel, Dataset]:

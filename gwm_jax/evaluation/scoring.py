@@ -97,12 +97,6 @@ def ranks(
     return results[0], results[1]
 
 
-def nearest(model: WorldModel, z: Latent, candidates: Latent) -> np.ndarray:
-    """(B,) which of the candidates lies nearest to each latent."""
-    rivals = jax.device_put(candidates)
-    return in_blocks(lambda block: _distances(model.group, block, rivals).argmin(axis=1), z)
-
-
 def _rank(
     group: LatentGroup, candidates: Latent, predicted: Latent, true_index: jax.Array
 ) -> jax.Array:

@@ -52,13 +52,13 @@ def measure(model: WorldModel, data: Dataset) -> Metrics:
     circles = list(zip(angles.T, turns.T, strict=False))
 
     # A turn depends on the action and on speeds. A move also depends on where the circles point.
-    turn_causes = np.hstack(
-        [_products(action, np.c_[np.ones(len(z)), z[:, ~is_angular]]), z[:, ~is_angular]]
-    )
     waves = np.hstack([np.ones((len(z), 1)), np.cos(angles), np.sin(angles)])
     move_causes, rest = np.hstack([_products(action, waves), features]), step[:, parts.rest]
-    if model.network.velocity_size:  # so do forces, such as a pendulum's weight
+    if model.network.velocity_size:  # and so does a turn under a force, such as a pendulum's weight
         turn_causes = move_causes
+    else:
+        free = z[:, ~is_angular]
+        turn_causes = np.hstack([_products(action, np.c_[np.ones(len(z)), free]), free])
     # Over the whole step: where most steps are turns, the little that they move is all noise.
     length = np.linalg.norm(step, axis=1).mean()
     moved = np.linalg.norm(rest, axis=1).mean() / (length or 1)

@@ -23,7 +23,7 @@ class Moves:
     duration: np.ndarray  # (N, 1) in median steps
 
     @property
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+    def instants(self) -> tuple[np.ndarray, np.ndarray]:
         """(N, D) midway through each step, and at its end: when a rate may match the step's speed.
 
         The end is for a step in which the speed settles, as a servo's does.
@@ -48,9 +48,11 @@ class Moves:
         return (turn - turn.mT)[:, [2, 0, 1], [1, 2, 0]] / (2 * self.duration)
 
     def matches(self, parts: Sequence[Part], columns: Sequence[int]) -> np.ndarray:
-        """(2, K, C) `as_rate` at both `moments`, for the parts' K speeds and these columns."""
+        """(2, K, C) `as_rate` at both `instants`, for the parts' K speeds and these columns."""
         speeds = np.hstack([self.before[:, :0], *map(self.speed, parts)])
-        return np.stack([_unit(speeds).T @ _unit(moment[:, columns]) for moment in self.moments])
+        return np.stack(
+            [_normalised(speeds).T @ _normalised(instant[:, columns]) for instant in self.instants]
+        )
 
     def causes(self, without: Collection[int]) -> np.ndarray:
         """(N, K) an orthonormal basis for the action, a constant and the other columns."""
@@ -60,7 +62,7 @@ class Moves:
 
 def basis(x: np.ndarray) -> np.ndarray:
     """Orthonormal columns with the span of those of x (N, K)."""
-    axes, sizes, _ = np.linalg.svd(_unit(x), full_matrices=False)
+    axes, sizes, _ = np.linalg.svd(_normalised(x), full_matrices=False)
     return axes[:, sizes > 1e-6]
 
 
@@ -82,5 +84,5 @@ def surprise(target: np.ndarray, causes: np.ndarray, more: np.ndarray) -> float:
     )
 
 
-def _unit(x: np.ndarray) -> np.ndarray:
+def _normalised(x: np.ndarray) -> np.ndarray:
     return x / (np.linalg.norm(x, axis=0) + 1e-30)

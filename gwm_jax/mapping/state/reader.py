@@ -56,7 +56,8 @@ def read(moves: Moves, names: Sequence[str] = ()) -> Reading:
     rings = [part for part in spelt if part.role == "angle"]
     rotations = [part for part in spelt if part.role != "angle"]
     taken = {column for part in spelt for column in part.columns}
-    plain = [n for n in columns.free if n not in taken and moves.is_moving[n]]
+    is_moving = moves.is_moving
+    plain = [n for n in columns.free if n not in taken and is_moving[n]]
     rotation, spin = _rotation(moves, rotations, plain, rings, names)
     used = {*(rotation.columns if rotation else ()), *spin}
     rings, plain = (
@@ -107,21 +108,27 @@ def _rotation(
         for run in (angles.runs(numbers, 3) if not options and not named else ())
         for order, unit in itertools.product((run, run[::-1]), (1.0, DEGREE))
     ]
-    moments, best = moves.moments, (IS_RATE, next(iter([*options, *named]), None), ())
+    instants, best = moves.instants, (IS_RATE, next(iter([*options, *named]), None), ())
     for part in [*options, *named, *unnamed]:
         speed = moves.speed(part)
         in_world = (spellings.rotation(part, moves.before) @ speed[..., None])[..., 0]
         apart = np.hstack([moves.speed(Part("angle", (n,), part.unit)) for n in part.columns[:3]])
         runs = angles.runs([n for n in plain if n not in part.columns], 3)
-        for run, moment in itertools.product(runs, moments):
-            rate = moment[:, run]
+        for run, instant in itertools.product(runs, instants):
+            rate = instant[:, run]
             match = max(as_rate(speed, rate), as_rate(in_world, rate))
-            # Three joints with their rates would pass for Euler angles, and tie while these are
-            # small. So unnamed ones must halve what the joints leave.
-            as_joints = max(as_rate(apart, rate), as_rate(apart[:, ::-1], rate))
-            if match > best[0] and (part not in unnamed or 1 - match < (1 - as_joints) / 2):
+            if match > best[0] and (part not in unnamed or _beats_joints(match, apart, rate)):
                 best = match, part, run  # type: ignore[assignment]
     return best[1:]
+
+
+def _beats_joints(match: float, apart: np.ndarray, rate: np.ndarray) -> bool:
+    """Whether Euler angles leave under half as much of a `rate` (N, 3) as their speeds `apart` do.
+
+    Three joints with their rates would pass for Euler angles, and tie while these are small.
+    """
+    as_joints = max(as_rate(apart, rate), as_rate(apart[:, ::-1], rate))
+    return 1 - match < (1 - as_joints) / 2
 
 
 def _conventions(moves: Moves, part: Part) -> list[Part]:

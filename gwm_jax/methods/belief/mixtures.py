@@ -34,6 +34,12 @@ class Mixture(NamedTuple):
         return self.log_weight - terms.sum(axis=-1)
 
 
+def moments(shares: jax.Array, mean: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The mean and variance (B, D) of mixtures with these `shares` (B, M) of parts (B, M, D)."""
+    whole = jnp.sum(shares[..., None] * mean, axis=1)
+    return whole, jnp.sum(shares[..., None] * (variance + (mean - whole[:, None]) ** 2), axis=1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Chart:
     """The coordinates of a group of circles, lines and SE(2), as numbers that add and wrap."""

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gwm_jax.methods.belief.filter import Filter
-from gwm_jax.methods.belief.mixtures import MODES, Chart, Mixture, Motion, Sensor
+from gwm_jax.methods.belief.mixtures import MODES, Chart, Mixture, Motion, Sensor, moments
 from gwm_jax.models.belief import Belief
 
 _PARTICLES = 32
@@ -225,12 +225,6 @@ class Particles(Filter):
 def _picked(values: jax.Array, number: jax.Array) -> jax.Array:
     """(B, D) of `values` (B, M, D)."""
     return jnp.asarray(values)[jnp.arange(len(values)), number]
-
-
-def moments(shares: jax.Array, mean: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The mean and variance (B, D) of mixtures with these `shares` (B, M) of parts (B, M, D)."""
-    whole = jnp.sum(shares[..., None] * mean, axis=1)
-    return whole, jnp.sum(shares[..., None] * (variance + (mean - whole[:, None]) ** 2), axis=1)
 
 
 def _joined(a: _Cloud, b: _Cloud) -> _Cloud:

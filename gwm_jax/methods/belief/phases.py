@@ -22,7 +22,8 @@ from gwm_jax.methods.belief.grid import Grid
 from gwm_jax.methods.belief.histogram import KEY_SIZE, Histogram
 from gwm_jax.methods.belief.hyperparameters import Hyperparameters
 from gwm_jax.methods.belief.localiser import Localiser
-from gwm_jax.methods.belief.particles import Particles, moments
+from gwm_jax.methods.belief.mixtures import moments
+from gwm_jax.methods.belief.particles import Particles
 from gwm_jax.methods.belief.poses import Findings
 from gwm_jax.methods.belief.trajectory import Trajectory
 from gwm_jax.methods.heads import heads_phase
