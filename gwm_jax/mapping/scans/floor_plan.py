@@ -10,6 +10,7 @@ import numpy as np
 import scipy.ndimage
 
 from gwm_jax.mapping.features import farthest_points
+from gwm_jax.mapping.scans.registration import deviation_of
 from gwm_jax.mapping.scans.survey import ScanSurvey
 
 MOST_SIDE = 512  # cells. A larger building gets coarser ones.
@@ -20,6 +21,7 @@ _CELL = 0.04
 _MARGIN = 3.0  # round the path
 _MOST_SCANS = 4000
 _SOLID = 0.2  # the least share of the beams that reach a cell which must end in it
+_DEVIATIONS = np.linspace(-4, 4, 17)  # of a range, at which its wall is sought
 _SURVEYED = 3  # beams that must have crossed a cell, for it to be known as free
 _OFF_PATH = 0.4  # how far from the path the places reach
 _FARTHEST = 5.0  # that a beam is followed
@@ -62,7 +64,14 @@ def of(survey: ScanSurvey, side: int) -> FloorPlan:
     origin = np.broadcast_to(path[some, None], point.shape)[point != 0]
     beam, normal = (point * turn)[point != 0], (normal * turn)[point != 0]
     hit, reach = origin + beam, np.abs(beam)
-    ended, passed = counted(hit), _SURVEYED * counted(path)
+    # Range noise scatters hits behind a wall, where no beam passes to clear them. Walls would then
+    # thicken with the number of scans, and the best mapped room would fit any scan best. So each
+    # hit counts for the fullest cell that its noise could have come from.
+    precision = np.asarray(deviation_of(survey.scanner, beam), float) ** -2
+    sources = np.stack([cell_of(hit + n * survey.scanner.noise * beam) for n in _DEVIATIONS])
+    fullest = counted(hit, precision)[sources].argmax(axis=0)
+    ended = np.bincount(sources[fullest, np.arange(len(hit))], minlength=side**2)
+    passed = _SURVEYED * counted(path)
     for along in np.arange(cell, _FARTHEST, cell):
         goes_on = reach * (1 - 3 * survey.scanner.noise) > along + 2 * cell
         passed += counted((origin + beam * along / reach)[goes_on])
@@ -76,6 +85,7 @@ def of(survey: ScanSurvey, side: int) -> FloorPlan:
 
     def summed(values: np.ndarray) -> np.ndarray:
         """Over each wall's cell and those beside it, which evens out the ranges' noise."""
+        values = values * precision
         grid = (counted(hit, values.real) + 1j * counted(hit, values.imag)).reshape(side, side)
         return scipy.ndimage.gaussian_filter(grid, 0.7).ravel()[walls]
 
