@@ -146,6 +146,7 @@ def measured(folder: Path, name: str) -> harness.Row:
 def timed(folder: Path) -> harness.Row:
     """Seconds from the file to one seed's report and planner, compiling all; and for an action."""
     jax.config.update("jax_enable_compilation_cache", False)
+    _data(folder, SETUPS["30000"])  # records the file, if no other row has
     start, data = time.perf_counter(), _data(folder, SETUPS["30000"])
     policy = gwm.planner(gwm.train(data, model="rigid", out=folder).model(), data)
     row, frames = {"training": time.perf_counter() - start}, data.frames[np.arange(_TIMED_STEPS)]
