@@ -34,6 +34,7 @@ _TIE = 0.05  # two candidates tie if what they leave unexplained differs by less
 _SLIGHT = 0.01  # or by less than this
 _CLEAR = 0.1  # the share by which the winner must leave less than its rivals
 _BRACKETS_FIT = 0.92  # the most of the brackets' energy that a group may leave unexplained
+_STEERED = 0.3  # the least deviation of a body's turns, over their mean
 _PLAIN_SIZES = 1, 2, 3
 _NOTHING = "No function of the observations turns or moves steadily with the actions."
 _SPATIAL = SO3(), SE3()
@@ -202,6 +203,9 @@ class _Judge:
         # The score moves poses by the actions alone, so it cannot judge one that has a momentum.
         if found.doubt or found.is_flat or found.is_measured or self._is_exact(found):
             return found
+        if found.has_body and not self._is_steered(found):
+            doubt = "Its heading turns alike whatever the action, as an oscillator's phase does."
+            return dataclasses.replace(found, doubt=doubt)
         for name, rival in self._rivals(found):
             if not clearly_beats(found.score, rival):
                 doubt = f"{found.group} scores {found.score:.2f}, and {name} {rival:.2f}."
@@ -219,6 +223,11 @@ class _Judge:
     def _is_exact(self, found: Candidate) -> bool:
         """Where states recur, loops that close are a proof."""
         return self.graph.is_lattice and found.proposer == "loops"
+
+    def _is_steered(self, found: Candidate) -> bool:
+        """A pushed oscillator is a body that turns steadily, so no score tells the two apart."""
+        turns = self.graph.action[self.graph.is_move] @ found.gains[:, found.circles[0]]
+        return bool(turns.std() > _STEERED * abs(turns.mean()))
 
     def _rivals(self, found: Candidate) -> Iterator[tuple[str, float]]:
         graph, is_ring = self.graph, found.proposer == "ring"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from experiments import lattices
+from experiments import lattices, outside_worlds
 
 BOTH_WAYS = [[1, 0], [-1, 0], [0, 1], [0, -1]]
 
@@ -48,6 +48,12 @@ def test_noise_has_no_structure():
     obs = np.random.default_rng(0).normal(size=(2, 500, 6))
     found = gwm.discover(gwm.Transitions(obs=obs[0], next_obs=obs[1], action=np.arange(500) % 3))
     assert (found["verdict"], found["circles"]) == ("cannot_tell", [])
+
+
+def test_a_pushed_oscillator_is_no_body():
+    found = gwm.discover(outside_worlds.gymnasium_vectors("MountainCar-v0", 8000, 2))
+    assert (found["verdict"], found["circles"]) == ("cannot_tell", [])
+    assert any("oscillator" in each["doubt"] for each in found["maps"])
 
 
 def test_minigrid_has_a_heading_and_a_plane():
