@@ -178,7 +178,7 @@ def test_a_belief_outlasts_views_that_say_nothing_and_then_finds_itself(pendulum
 
 def test_a_heading_that_no_observation_shows_gets_a_filter():
     ranges, wheels, true = robots.among_beacons()
-    run = gwm.train(robots.chain(ranges, wheels), "auto", steps=800)
+    run = gwm.train(robots.chain(ranges, wheels), "auto")
     assert (run.config["belief"], run.metrics["verdict"]) == ("particles", ["good"])
     z = np.asarray(run.model().filter(ranges[-300:], wheels[-299:]))[50:]
     assert r_squared(z[:, :2], np.column_stack([true.real, true.imag])[-250:]) > 0.9
