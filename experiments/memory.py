@@ -1,7 +1,7 @@
 """Worlds that need memory, beside frame stacking and a GRU; and a lake whose moves slip.
 
-Each seed has its own log and its own layout, where the world has several. Layouts from 25 and logs
-from 120 were not used in tuning. Scores are of the second half of fresh episodes.
+Each seed has its own log and its own layout, where the world has several. docs/results/memory.md
+says which seeds were used in tuning. Scores are of the second half of fresh episodes.
 """
 
 import functools

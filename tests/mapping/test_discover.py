@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gwm_jax as gwm
-from experiments import lattices, outside_worlds
+from experiments import lattices
 
 BOTH_WAYS = [[1, 0], [-1, 0], [0, 1], [0, -1]]
 
@@ -51,7 +51,7 @@ def test_noise_has_no_structure():
 
 
 def test_a_pushed_oscillator_is_no_body():
-    found = gwm.discover(outside_worlds.gymnasium_vectors("MountainCar-v0", 8000, 2))
+    found = gwm.discover(gwm.World("MountainCar-v0", transitions=8000, seed=2).collect())
     assert (found["verdict"], found["circles"]) == ("cannot_tell", [])
     assert any("oscillator" in each["doubt"] for each in found["maps"])
 
